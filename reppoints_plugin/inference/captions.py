@@ -1,0 +1,91 @@
+"""The words in a picture: a font that can show them, and a place where they hide the least."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.font_manager import findSystemFonts
+from matplotlib.ft2font import FT2Font
+
+DEFAULT_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+
+
+class Lettering(NamedTuple):
+    """A class's name as it is drawn, and the font file to draw it with."""
+
+    text: str
+    font: str
+
+
+@cache
+def lettering(name: str, label: int) -> Lettering:
+    """Find a font with every character of `name`. Without one, call the class by its number."""
+    text = " ".join(name.split())
+    if _covers(DEFAULT_FONT, text):
+        return Lettering(text, DEFAULT_FONT)
+    # Short file names first: they tend to be the regular weight of a family.
+    installed = sorted(findSystemFonts(), key=lambda path: (len(Path(path).name), path))
+    regular = [path for path in installed if "regular" in Path(path).name.lower()]
+    for font in chain(regular, installed):
+        if _covers(font, text):
+            return Lettering(text, font)
+    warnings.warn(
+        f"No installed font can show the class name '{text}', so pictures call it 'class {label}'. "
+        "Install a font for its script, such as Noto (Debian: fonts-noto-cjk, fonts-noto-core).",
+        stacklevel=1,
+    )
+    return Lettering(f"class {label}", DEFAULT_FONT)
+
+
+def _covers(font: str, text: str) -> bool:
+    try:
+        face = FT2Font(font)
+    except (OSError, RuntimeError):  # One damaged font on the machine is no reason to stop.
+        return False
+    return face.scalable and all(face.get_char_index(ord(character)) for character in text)
+
+
+class Layout:
+    """Hands out rectangles beside boxes, inside the picture, that never overlap each other."""
+
+    def __init__(self, width: int, height: int, points: np.ndarray) -> None:
+        """`points` (M, 2) are marks that a caption should leave in view where it can."""
+        self._size = np.array([width, height])
+        self._points = points
+        self._taken = np.empty((0, 4))
+
+    def claim(
+        self, box: Sequence[float], width: int, height: int, may_hide: float
+    ) -> tuple[int, int] | None:
+        """The top-left corner of a free rectangle on an edge of `box`, or None if there is none.
+
+        A rectangle is free if it meets no earlier one, and covers at most `may_hide` points.
+        """
+        size = np.array([width, height])
+        if (size > self._size).any():
+            return None
+        x1, y1, x2, y2 = box
+        rows = [y1 - height, y2]
+        # Inside a small box, the caption would hide the object that it names.
+        if (x2 - x1) * (y2 - y1) > 3 * width * height:
+            rows += [y1, y2 - height]
+        wished = np.array([(x, y) for y in rows for x in (x1, x2 - width)]).round()
+        low = wished.clip(0, self._size - size)
+        high = low + size
+
+        meets = (low[:, None] < self._taken[:, 2:]) & (high[:, None] > self._taken[:, :2])
+        covers = (low[:, None] < self._points) & (high[:, None] > self._points)
+        hidden = covers.all(axis=2).sum(axis=1)
+        free = ~meets.all(axis=2).any(axis=1) & (hidden <= may_hide)
+        if not free.any():
+            return None
+        # Above the top-left corner is where readers look, so each later place costs a little more.
+        cost = hidden + 0.6 * np.arange(len(low))
+        best = np.where(free, cost, np.inf).argmin()
+        self._taken = np.vstack([self._taken, [*low[best], *high[best]]])
+        return int(low[best, 0]), int(low[best, 1])

@@ -1,0 +1,161 @@
+"""Pictures of detections: boxes, captions, points, and the way the points came."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.colors import to_rgba
+from matplotlib.font_manager import FontProperties
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from reppoints_plugin.inference.canvas import DOT, SQUARE, Canvas, Colour
+from reppoints_plugin.inference.captions import Layout, lettering
+
+# All are light, so that they stand out from their dark rims and take black text.
+_PALETTE = (
+    "#ffd21f", "#2ee6e6", "#ff6f91", "#7bea4a", "#ff9633",
+    "#b79cff", "#5cb3ff", "#ff8ff0", "#c9f5b0", "#e8c39e",
+)  # fmt: skip
+_BLACK: Colour = (0, 0, 0, 1)
+_WHITE: Colour = (1, 1, 1, 1)
+_RIM: Colour = (0, 0, 0, 0.85)
+_SHADOW: Colour = (0, 0, 0, 0.35)
+
+_MIN_LONG_SIDE = 320
+_MIN_SHORT_SIDE = 20
+_MAX_ENLARGED_SIDE = 8192
+_MIN_FONT_SIZE = 11
+_MAX_HIDDEN_POINTS = 2
+
+
+class _Caption(NamedTuple):
+    name: str
+    font_file: str
+    score: str
+    size: int
+    colour: Colour
+
+
+def draw(
+    image_rgb: np.ndarray,
+    boxes: ArrayLike,
+    labels: ArrayLike,
+    classes: Sequence[str],
+    scores: ArrayLike | None = None,
+    points: ArrayLike | None = None,
+    initial_points: ArrayLike | None = None,
+    cells: ArrayLike | None = None,
+) -> Image.Image:
+    """Draw N detections on a copy of an (H, W, 3) RGB uint8 image.
+
+    `boxes` (N, 4) are (x1, y1, x2, y2), and `labels` (N,) index `classes`. `points` and
+    `initial_points` (N, K, 2) and `cells` (N, 2) are (x, y). All are in the image's pixels.
+    Lines run from each cell to its initial points, and on from there to the refined `points`.
+
+    The picture has the image's size, unless that is too small to carry a caption: then it is
+    enlarged by a whole factor.
+    """
+    zoom = _zoom(*image_rgb.shape[:2])
+    canvas = Canvas(image_rgb if zoom == 1 else image_rgb.repeat(zoom, 0).repeat(zoom, 1))
+    corners = np.asarray(boxes, dtype=float).reshape(-1, 4) * zoom
+    if len(corners) == 0:
+        return canvas.picture()
+    refined, initial, origins = (
+        None if given is None else np.asarray(given, dtype=float) * zoom
+        for given in (points, initial_points, cells)
+    )
+    ids = np.asarray(labels, dtype=int)
+    confidence = None if scores is None else np.asarray(scores, dtype=float)
+    best_first = np.arange(len(ids)) if confidence is None else (-confidence).argsort(kind="stable")
+
+    font_size = max(_MIN_FONT_SIZE, math.sqrt(canvas.width * canvas.height) / 44)
+    # Lines and dots shrink with a small object, or they would be all that is seen of it.
+    sides = np.sqrt(np.abs(corners[:, 2:] - corners[:, :2]).prod(axis=1))
+    widths = (sides / 30).clip(max(1, font_size / 20), font_size / 7).round()
+    radii = (sides / 18).clip(font_size / 9, font_size / 4)
+
+    for i in best_first[::-1]:
+        canvas.outline(corners[i], _SHADOW, widths[i] + 2 * math.ceil(widths[i] / 4))
+        canvas.outline(corners[i], class_colour(ids[i]), widths[i])
+    for i in best_first[::-1]:
+        own = (None if given is None else given[i] for given in (refined, initial, origins))
+        _draw_point_set(canvas, class_colour(ids[i]), radii[i], *own)
+
+    in_view = np.empty((0, 2)) if refined is None else refined.reshape(-1, 2)
+    layout = Layout(canvas.width, canvas.height, in_view)
+    # The best of each class goes first, whatever it hides: its caption is the key to the colour.
+    keys = best_first[np.sort(np.unique(ids[best_first], return_index=True)[1])]
+    for i in [*keys, *best_first[~np.isin(best_first, keys)]]:
+        caption = _Caption(
+            *lettering(classes[ids[i]], int(ids[i])),
+            score="" if confidence is None else f"{confidence[i]:.2f}",
+            # Small objects get smaller captions, which is what keeps a crowd readable.
+            size=round(np.clip(sides[i] / 4, max(_MIN_FONT_SIZE - 1, 0.7 * font_size), font_size)),
+            colour=class_colour(ids[i]),
+        )
+        outer = corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2
+        _draw_caption(canvas, layout, caption, outer, math.inf if i in keys else _MAX_HIDDEN_POINTS)
+    return canvas.picture()
+
+
+def class_colour(label: int) -> Colour:
+    """The colour of a class, the same in every picture."""
+    if label < len(_PALETTE):
+        return to_rgba(_PALETTE[label])
+    # Steps of the golden ratio keep any run of hues far apart.
+    red, green, blue = colorsys.hls_to_rgb(label * 0.618034 % 1, 0.66 + 0.07 * (label % 3), 0.95)
+    return red, green, blue, 1
+
+
+def _zoom(height: int, width: int) -> int:
+    short, long = sorted((height, width))
+    wanted = max(math.ceil(_MIN_LONG_SIDE / long), math.ceil(_MIN_SHORT_SIDE / short))
+    return max(1, min(wanted, _MAX_ENLARGED_SIDE // long))
+
+
+def _draw_point_set(
+    canvas: Canvas,
+    colour: Colour,
+    radius: float,
+    refined: np.ndarray | None,
+    initial: np.ndarray | None,
+    cell: np.ndarray | None,
+) -> None:
+    stops = [stop for stop in (cell, initial, refined) if stop is not None]
+    for starts, ends in pairwise(stops):
+        canvas.lines(starts, ends, _SHADOW, radius * 0.75)
+        canvas.lines(starts, ends, _WHITE if ends is initial else colour, radius * 0.35)
+    if cell is not None:
+        canvas.marks(cell[None], SQUARE, radius, _WHITE, _RIM)
+    if initial is not None:
+        canvas.marks(initial, DOT, radius * 0.65, _WHITE, _RIM)
+    if refined is not None:
+        canvas.marks(refined, DOT, radius, colour, _RIM)
+
+
+def _draw_caption(
+    canvas: Canvas, layout: Layout, caption: _Caption, box: np.ndarray, may_hide: float
+) -> None:
+    """Write the name and the score by the box; in a crowd, the score alone, or nothing."""
+    name, font_file, score, size, colour = caption
+    font = FontProperties(fname=font_file, size=size)
+    margin, height = math.ceil(size / 4), math.ceil(size * 1.25)
+
+    def width(text: str) -> int:
+        return math.ceil(canvas.text_width(text, font)) + 2 * margin
+
+    full = f"{name} {score}".strip()
+    while name and width(full) > canvas.width:
+        name = name[: len(name) * 9 // 10]
+        full = f"{name}… {score}".strip()
+    for text in filter(None, (full, score)):
+        corner = layout.claim(box.tolist(), width(text), height, may_hide)
+        if corner is not None:
+            x, y = corner
+            canvas.fill(np.array([x, y, x + width(text), y + height]), colour)
+            canvas.text(x + margin, y + round(size * 0.98), text, font, _BLACK)
+            return
