@@ -1,0 +1,1 @@
+"""Finding, reading, checking and scoring detection data in COCO JSON."""

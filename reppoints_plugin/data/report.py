@@ -1,0 +1,126 @@
+"""The outcome of checking a data set, as text."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .annotations import VALIDATION_SHARE, Annotations
+from .layout import Split
+from .notes import Note, listing
+
+_USUAL_CAP = 100
+
+
+class CheckedSplit(NamedTuple):
+    split: Split
+    data: Annotations
+    paths: list[str]  # of `data.images`
+    notes: list[Note]  # beyond the reader's own
+
+    def objects_per_image(self) -> np.ndarray:
+        objects = self.data.objects
+        return np.bincount(objects.images[~objects.crowd], minlength=len(self.paths))
+
+
+@dataclass(frozen=True)
+class Report:
+    classes: tuple[str, ...]
+    splits: dict[str, CheckedSplit]
+    notes: list[Note]  # on the data set as a whole
+
+    @property
+    def most_objects(self) -> int:
+        """The most objects in one image of any split."""
+        return max(int(split.objects_per_image().max()) for split in self.splits.values())
+
+    def summary(self) -> str:
+        """A few lines to print before a run: the counts, and what was changed or found."""
+        counts = [
+            f"{name} {_count(len(split.paths), 'image')}, "
+            f"{_count(int(split.objects_per_image().sum()), 'object')}"
+            for name, split in self.splits.items()
+        ]
+        head = [
+            f"Data: {'; '.join(counts)}",
+            f"Classes ({len(self.classes)}): {listing(self.classes)}",
+        ]
+        return "\n".join([*head, *(f"  {line}" for line in self._findings())])
+
+    def details(self) -> str:
+        """The files, the counts by split and by class, the sizes of boxes, and every finding."""
+        files = [
+            f"{name}: labels {checked.split.ann_file}, images {checked.split.image_dir}"
+            for name, checked in self.splits.items()
+        ]
+        findings = self._findings() or ["Nothing is changed or dropped."]
+        blocks = [files, self._split_table(), self._class_table(), findings]
+        return "\n\n".join("\n".join(block) for block in blocks)
+
+    def _findings(self) -> list[str]:
+        lines = []
+        for name, (split, data, _, notes) in self.splits.items():
+            # Both parts of a divided file give the same lines on it, which are printed once.
+            source = split.ann_file.name if split.part else name
+            if split.part:
+                lines.append(
+                    f"{source}: no validation file, so a seeded split holds out "
+                    f"{VALIDATION_SHARE:.0%} of its images, the same in every run"
+                )
+            if data.objects.crowd.all():
+                lines.append(f"{name}: no objects, so it cannot be scored")
+            lines += [f"{source}: {finding}" for finding in data.notes]
+            lines += [f"{name}: {finding}" for finding in notes]
+        lines += map(str, self.notes)
+        if self.most_objects > _USUAL_CAP:
+            lines.append(
+                f"up to {self.most_objects} objects in one image, over COCO's cap of {_USUAL_CAP}: "
+                "with --data, the caps on detecting and scoring follow the data"
+            )
+        return list(dict.fromkeys(lines))
+
+    def _split_table(self) -> list[str]:
+        rows = [["split", "images", "empty", "objects", "crowds", "most in an image"]]
+        for name, split in self.splits.items():
+            counts = split.objects_per_image()
+            crowds = split.data.objects.crowd.sum()
+            numbers = len(counts), (counts == 0).sum(), counts.sum(), crowds, counts.max()
+            rows.append([name, *(f"{number:,}" for number in numbers)])
+        return _table(rows)
+
+    def _class_table(self) -> list[str]:
+        every = [split.data for split in self.splits.values()]
+        counts = np.stack([data.class_counts() for data in every], axis=1)
+        objects = [data.objects.take(~data.objects.crowd) for data in every]
+        labels = np.concatenate([part.labels for part in objects])
+        boxes = np.concatenate([part.boxes for part in objects])
+        sizes = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+
+        rows = [["class", *self.splits, "smallest", "median", "largest"]]
+        for label, name in enumerate(self.classes):
+            own = sizes[labels == label]
+            spread = [f"{v:.0f}" for v in np.percentile(own, [0, 50, 100])] if own.size else "---"
+            shown = name if name.isprintable() else repr(name)
+            rows.append([shown, *(f"{count:,}" for count in counts[label]), *spread])
+        return [*_table(rows), "A box's size is the square root of its area, in pixels."]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align the first column to the left, and the others to the right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    return [
+        name
+        + " " * (widths[0] - _width(name))
+        + "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
+        for name, *cells in rows
+    ]
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

@@ -1,0 +1,51 @@
+"""The image loader as a step of an mmdet pipeline."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from mmcv.transforms import LoadImageFromFile as MMCVLoadImageFromFile
+
+from ..errors import UserError
+from ..registry import TRANSFORMS
+from .images import read_image
+
+
+def require_local_files(owner: str, backend_args: dict[str, Any] | None) -> None:
+    """Refuse mmengine's remote storage, which the readers here would pass over."""
+    if backend_args and backend_args.get("backend") not in ("local", "disk"):
+        raise UserError(
+            f"{owner} reads local files, but the config has backend_args={backend_args}. "
+            "Mount the storage as a folder, and set backend_args=None."
+        )
+
+
+@TRANSFORMS.register_module()
+class LoadImageFromFile(MMCVLoadImageFromFile):
+    """mmcv's transform on `read_image`: the same arguments, the same keys, BGR.
+
+    Needs `img_path`. With a dataset's `width` and `height`, it also checks the image's size, and
+    tells from it whether to apply EXIF rotation. `imdecode_backend` has no effect.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        require_local_files("LoadImageFromFile", self.backend_args or self.file_client_args)
+        if self.color_type != "color":
+            raise UserError(
+                f"LoadImageFromFile always gives three channels, but the config has "
+                f"color_type={self.color_type!r}. Remove it: grey images are read without it."
+            )
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        width, height = results.get("width"), results.get("height")
+        try:
+            rgb = read_image(results["img_path"], (width, height) if width and height else None)
+        except UserError:
+            if self.ignore_empty:
+                return None
+            raise
+        image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        results["img"] = image.astype(np.float32) if self.to_float32 else image
+        results["img_shape"] = results["ori_shape"] = image.shape[:2]
+        return results
