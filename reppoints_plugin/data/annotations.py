@@ -283,7 +283,7 @@ def _relabel(data: Annotations, classes: Sequence[str], labels: list[int]) -> An
 def _match_notes(whole: Annotations, classes: Sequence[str], labels: list[int]) -> list[Note]:
     rows = list(zip(whole.classes, labels, whole.class_counts(), strict=True))
     respelt = [f"{n!r} as {classes[i]!r}" for n, i, _ in rows if i >= 0 and n != classes[i]]
-    unknown = [f"{name!r} with {count} objects" for name, i, count in rows if i < 0 and count]
+    unknown = [f"{name!r}: {count}" for name, i, count in rows if i < 0 and count]
     notes = note("class names matched to another spelling", respelt)
     if unknown:  # All of them are named: this is data that the model never sees.
         notes.append(Note("classes that the model lacks, left out", len(unknown), tuple(unknown)))

@@ -34,7 +34,7 @@ def clean_boxes(boxes: np.ndarray, limits: np.ndarray) -> CleanBoxes:
         empty=empty,
         outside=~visible & ~empty,
         clipped=visible & (np.abs(corners - stated) > _ROUNDING).any(axis=1),
-        backwards=visible & (size < 0).any(axis=1),
+        backwards=visible & (size.min(axis=1) < 0),
     )
 
 

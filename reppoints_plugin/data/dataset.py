@@ -54,7 +54,7 @@ class CocoDataset(MMDetCocoDataset):
         image, objects = data.images[place], data.objects_in(place)
         width, height = image.size or decode_image(path).size
         columns = objects.boxes.tolist(), objects.labels.tolist(), objects.crowd.tolist()
-        info = {
+        info: dict[str, Any] = {
             "img_path": path,
             "img_id": image.id,
             "seg_map_path": None,

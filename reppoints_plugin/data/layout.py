@@ -9,7 +9,7 @@ from ..errors import UserError
 from .images import IMAGE_SUFFIXES
 from .notes import listing
 from .paths import walk_files
-from .records import Records, load_json
+from .records import load_json
 
 _SPELLINGS = {
     "train": ("train", "training"),
@@ -47,7 +47,7 @@ def find_layout(root: str | Path) -> dict[str, Split]:
         raise UserError(f"{root}: no such folder. Give the folder that holds images and labels.")
 
     top = root.parent if root.name.lower() == "annotations" else root
-    splits = {name: Split(file, _image_dir(file, name, top)) for name, file in files.items()}
+    splits = {name: Split(file, _image_dir(file, top)) for name, file in files.items()}
     if "train" in splits and "val" not in splits:
         splits |= {part: splits["train"]._replace(part=part) for part in ("train", "val")}
     return {name: splits[name] for name in _SPELLINGS if name in splits}
@@ -73,12 +73,13 @@ def _annotation_files(root: Path) -> list[Path]:
 def _may_be_coco(file: Path) -> bool:
     try:
         if file.stat().st_size > _LARGE_FILE:
-            return True
+            with file.open("rb") as stream:
+                return stream.read(1) != b"["  # a list of predictions
         content = load_json(file)
     except (OSError, UserError):
         return True  # A damaged file is not passed over: the reader says what is wrong with it.
     return isinstance(content, dict) and any(
-        isinstance(content.get(key), list | dict) for key in Records._fields
+        isinstance(content.get(key), list | dict) for key in ("images", "annotations")
     )
 
 
@@ -119,9 +120,10 @@ def _ambiguous(root: Path, role: str, candidates: list[Path]) -> UserError:
     )
 
 
-def _image_dir(file: Path, split: str, top: Path) -> Path:
+def _image_dir(file: Path, top: Path) -> Path:
     """The folder nearest to `file` that holds images; one named after the split comes first."""
-    subsets = (file.stem.removeprefix("instances_"), *_SPELLINGS[split])
+    split = _split_of(file, top)
+    subsets = (file.stem.removeprefix("instances_"), *(_SPELLINGS[split] if split else ()))
     forms = ("images/{}", "{}/images", "{}")
     places = [*(form.format(subset) for subset in subsets for form in forms), "images", "."]
     bases = [base for base in file.parents if base.is_relative_to(top)]

@@ -3,6 +3,7 @@
 import colorsys
 import math
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,6 +90,7 @@ def _pair(rng: np.random.Generator) -> list[_Shape]:
     ]
 
 
+@cache
 def _polygon(corners: int, start: float = 0.0) -> np.ndarray:
     angles = start + np.linspace(0, 2 * math.pi, corners, endpoint=False)
     return np.stack([np.cos(angles), np.sin(angles)], axis=1)
