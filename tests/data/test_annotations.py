@@ -1,0 +1,131 @@
+import json
+
+import pytest
+from data.exports import (
+    CHANGES,
+    CLASSES,
+    TARGETS,
+    add,
+    annotation,
+    changed,
+    clean,
+    each,
+    scramble,
+    targets,
+    write,
+)
+
+from reppoints_plugin.data.annotations import read_annotations
+from reppoints_plugin.errors import UserError
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changed_file_gives_the_clean_targets(tmp_path, change):
+    assert (
+        targets(read_annotations(write(tmp_path / "a.json", changed(change)), CLASSES)) == TARGETS
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_byte_order_mark_is_read(tmp_path, encoding):
+    data = read_annotations(write(tmp_path / "a.json", encoding=encoding))
+    assert (data.classes, targets(data), data.notes) == (CLASSES, TARGETS, ())
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("box of zero size", "boxes of zero size dropped: 1 (a.png)"),
+        ("box wholly outside", "boxes outside their image dropped: 1 (a.png)"),
+        ("boxes partly outside", "boxes clipped to their image: 2 (a.png, b.png)"),
+        ("area 0", "areas taken from the box: 5 (a.png, b.png, c.png, ...)"),
+        ("parent category", "unused parent categories dropped: 1 ('pets')"),
+        ("name listed twice", "names listed twice, merged: 1 ('cat')"),
+        ("class the model lacks", "classes that the model lacks, left out: 1 ('bird': 1)"),
+    ],
+)
+def test_each_change_is_counted_with_examples(tmp_path, change, expected):
+    data = read_annotations(write(tmp_path / "a.json", changed(change)), CLASSES)
+    assert list(map(str, data.notes)) == [expected]
+
+
+def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
+    coco = changed("boxes partly outside")
+    coco["annotations"][0]["area"] = 123
+    data = read_annotations(write(tmp_path / "a.json", coco))
+    assert data.objects_in(0).areas.tolist() == [123, 24 * 28]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (each("annotations", bbox=[1, 2, 3]), r"annotations\[0\] has 'bbox': \[1, 2, 3\]"),
+        (each("annotations", bbox=[1, 2, "3,5", 4]), '"3,5"'),
+        (each("annotations", bbox=[1, 2, float("nan"), 4]), "NaN"),
+        (each("annotations", bbox=...), "has no 'bbox'"),
+        (each("annotations", iscrowd="maybe"), "0 or 1"),
+        (each("annotations", category_id=lambda i: i - 1), "'category_id': 0"),
+        (each("annotations", image_id=...), "has no 'image_id'"),
+        (each("images", id=1), "a.png and b.png, share the id 1"),
+        (each("images", width="wide"), "a number of pixels"),
+        (each("images", file_name=None), "'file_name': null"),
+        (each("categories", id=1), "'cat' and 'dog' share the id 1"),
+        (lambda coco: coco.pop("categories"), "'categories' is missing"),
+        (lambda coco: coco["images"].clear(), "lists no images"),
+        (each("annotations", iscrowd=1), "every annotation is a crowd"),
+        (lambda coco: coco["annotations"].clear(), "no annotations"),
+        (lambda coco: coco.pop("annotations"), "no annotations"),
+        (each("annotations", image_id=77), "no annotations.*images that are not listed"),
+    ],
+)
+def test_unusable_file_is_refused_with_its_name_and_the_cause(tmp_path, change, message):
+    with pytest.raises(UserError, match=f"a.json: .*{message}"):
+        read_annotations(write(tmp_path / "a.json", changed(change))).require_objects()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps(clean())[:100].encode(), "not valid JSON"),
+        (b"", "not valid JSON"),
+        (b"[]", "not COCO JSON"),
+        ('{"name": "émeu"}'.encode("cp1252"), "Save it as UTF-8"),
+    ],
+)
+def test_file_that_is_not_coco_json_is_refused(tmp_path, content, message):
+    (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read_annotations(tmp_path / "a.json")
+
+
+def test_file_is_read_once_until_it_changes(tmp_path):
+    path = write(tmp_path / "a.json")
+    assert read_annotations(path) is read_annotations(str(path))
+    write(path, changed(add("annotations", annotation(4, 1, [1, 2, 3, 4]))))
+    assert targets(read_annotations(path))["empty.png"] == [(0, (1, 2, 4, 6))]
+
+
+def many_images(labelled, empty):
+    numbers = range(labelled + empty)
+    return {
+        "images": [{"id": i, "file_name": f"{i}.png", "width": 99, "height": 99} for i in numbers],
+        "annotations": [annotation(i, 1, [i, 2, 10, 10]) for i in range(labelled)],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_seeded_split_does_not_depend_on_ids_or_order(tmp_path, seed):
+    plain = write(tmp_path / "a.json", many_images(20, 5))
+    other = write(tmp_path / "b.json", scramble(many_images(20, 5), seed))
+    train, val = (targets(read_annotations(other, part=part)) for part in ("train", "val"))
+    assert val == targets(read_annotations(plain, part="val"))
+    assert (len(train), len(val)) == (20, 5)
+    assert train | val == targets(read_annotations(plain))
+
+
+def test_both_parts_have_objects_when_few_images_are_labelled(tmp_path):
+    path = write(tmp_path / "a.json", many_images(2, 30))
+    assert [read_annotations(path, part=p).class_counts().sum() for p in ("train", "val")] == [1, 1]
+    with pytest.raises(UserError, match="too few to divide"):
+        read_annotations(write(tmp_path / "b.json", many_images(1, 30)), part="val")

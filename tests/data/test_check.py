@@ -1,0 +1,150 @@
+import argparse
+import shutil
+
+import numpy as np
+import pytest
+from data.exports import CLASSES, annotation, changed, clean, save_with_exif, write, write_images
+from PIL import Image
+
+from reppoints_plugin.cli import check as command
+from reppoints_plugin.data import verify
+from reppoints_plugin.data.check import check_data
+from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.errors import UserError
+
+
+@pytest.fixture
+def root(tmp_path):
+    for split in ("train", "val"):
+        write(write_images(tmp_path / "data" / split) / "labels.json")
+    return tmp_path / "data"
+
+
+def check(root, *args, **kwargs):
+    return check_data(find_layout(root), *args, **kwargs)
+
+
+def test_clean_data_gives_counts_and_no_findings(root):
+    report = check(root)
+    assert (report.classes, report.most_objects) == (CLASSES, 2)
+    assert report.summary().splitlines() == [
+        "Data: train 4 images, 5 objects; val 4 images, 5 objects",
+        "Classes (3): 'cat', 'dog', 'émeu'",
+    ]
+    rows = [line.split() for line in report.details().splitlines()]
+    assert ["train", "4", "1", "5", "0", "2"] in rows
+    # The cats are 20x10 and 20x30, twice each.
+    assert ["cat", "2", "2", "14", "19", "24"] in rows
+
+
+def test_class_that_only_validation_has_is_named(root):
+    write(root / "val/labels.json", changed("class the model lacks"))
+    report = check(root)
+    assert report.classes == CLASSES
+    assert "val: classes that the model lacks, left out: 1 ('bird': 1)" in report.summary()
+
+
+def test_given_classes_are_kept_or_refused(root):
+    report = check(root, ["fox", "DOG"])
+    assert report.classes == ("fox", "DOG")
+    assert "classes with no object in train: 1 ('fox')" in report.summary()
+    with pytest.raises(UserError, match="none of its classes"):
+        check(root, ["fox"])
+
+
+def test_seeded_split_and_its_file_are_reported_once(root):
+    write(root / "train/labels.json", changed("box of zero size"))
+    summary = check(root / "train").summary()
+    assert "train 3 images" in summary and "val 1 image," in summary
+    assert (summary.count("seeded split"), summary.count("zero size")) == (1, 1)
+
+
+def test_every_bad_image_is_listed_at_once(root):
+    (root / "train/a.png").unlink()
+    (root / "train/b.png").write_bytes((root / "train/b.png").read_bytes()[:500])
+    (root / "val/a.png").write_bytes(b"")
+    Image.new("RGB", (32, 24)).save(root / "val/c.png")
+    with pytest.raises(UserError, match="4 images cannot be used") as error:
+        check(root)
+    for expected in ("a.png: no such", "truncated", "a.png: not a readable", "c.png: the image is"):
+        assert expected in str(error.value)
+
+
+def test_only_changed_images_are_decoded_again(root, monkeypatch):
+    before = sorted(root.rglob("*"))
+    first = check(root).summary()
+    decoded, decode = [], verify.decode_image
+    monkeypatch.setattr(verify, "decode_image", lambda path: decoded.append(path) or decode(path))
+    Image.new("RGB", (64, 48)).save(root / "val/c.png")
+    assert check(root).summary() == first
+    assert decoded == [str(root / "val/c.png")]
+    assert sorted(root.rglob("*")) == before
+
+
+def test_cache_that_is_damaged_or_cannot_be_written_changes_nothing(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    first = check(root).summary()
+    files = list((tmp_path / "cache").rglob("*.json"))
+    files[0].write_text("[1")
+    assert check(root).summary() == first
+    monkeypatch.setenv("XDG_CACHE_HOME", str(files[0]))
+    assert check(root).summary() == first
+
+
+def test_image_in_two_splits_is_found_by_its_pixels(root):
+    with Image.open(root / "train/a.png") as image:
+        image.save(root / "val/c.png", compress_level=0)
+    assert (
+        "in both train and val, which inflates scores: 1 (a.png = c.png)" in check(root).summary()
+    )
+
+
+def test_small_objects_are_judged_after_resizing(root):
+    # At half size, only the 20x10 cat is narrower than 8 pixels.
+    line = "train: objects narrower than the finest stride of 8 px once images fit 32x24: 1 (c.png)"
+    assert line in check(root, scale=(24, 32)).summary()
+
+
+def test_exif_decisions_are_reported(root):
+    save_with_exif(root / "train/a.png", np.zeros((48, 64, 3), np.uint8), 6)
+    save_with_exif(root / "train/b.png", np.ones((48, 64, 3), np.uint8), 6)
+    summary = check(root).summary()
+    assert "on the raw image: 1 (a.png)" in summary and "turned by EXIF: 1 (b.png)" in summary
+
+
+def test_more_than_100_objects_in_an_image_is_reported(root):
+    coco = clean()
+    coco["annotations"] += [annotation(4, 1, [i / 4, 3, 9, 9]) for i in range(130)]
+    write(root / "val/labels.json", coco)
+    report = check(root)
+    assert report.most_objects == 130 and "up to 130 objects in one image" in report.summary()
+
+
+def test_unlabelled_test_split_does_not_stop_training(root):
+    shutil.copytree(root / "val", root / "test")
+    write(root / "test/labels.json", clean() | {"annotations": []})
+    assert "test: no objects, so it cannot be scored" in check(root).details()
+    write(root / "val/labels.json", clean() | {"annotations": []})
+    with pytest.raises(UserError, match="no annotations"):
+        check(root)
+
+
+def test_command_prints_the_details_and_draws_a_sheet(root, tmp_path, capsys):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    assert command.run(parser.parse_args([str(root), "--out", str(tmp_path / "out")])) == 0
+    assert check(root).details() in capsys.readouterr().out
+    with Image.open(tmp_path / "out/samples.jpg") as sheet:
+        assert sheet.size == (4 * 410 + 10, 2 * 434 + 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "images", "objects"),
+    [("bccd", 3, 364, 4886), ("aquarium", 7, 638, 4815), ("coco", 80, 40, 307)],
+)
+def test_real_data_passes(real_data, name, classes, images, objects):
+    report = check(real_data / name)
+    splits = report.splits.values()
+    assert len(report.classes) == classes
+    assert sum(len(split.paths) for split in splits) == images
+    assert sum(split.data.class_counts().sum() for split in splits) == objects

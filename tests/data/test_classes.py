@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+from data.exports import CLASSES, changed, each, write
+
+from reppoints_plugin.data.annotations import read_annotations
+from reppoints_plugin.data.classes import match_classes
+from reppoints_plugin.errors import UserError
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["categories reversed", "parent category", "parent named as a class", "name listed twice"],
+)
+def test_own_classes_and_ids_are_those_of_the_clean_file(tmp_path, change):
+    data = read_annotations(write(tmp_path / "a.json", changed(change)))
+    assert (data.classes, data.category_ids) == (CLASSES, (1, 2, 3))
+
+
+def test_unused_class_that_is_no_parent_is_kept(tmp_path):
+    coco = changed(each("categories", supercategory="none"))
+    coco["categories"].append({"id": "10", "name": "fox", "supercategory": "none"})
+    assert read_annotations(write(tmp_path / "a.json", coco)).classes == (*CLASSES, "fox")
+
+
+def test_exact_names_win_so_case_can_tell_classes_apart():
+    assert match_classes(Path("f"), ["A", "a", "b", "z"], ["a", "A", "B"]) == [1, 0, 2, -1]
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "message"),
+    [
+        (["CAT"], ["cat", "Cat"], "ambiguous"),
+        (["cat", "Cat"], ["cat"], "ambiguous"),
+        (["cat"], ["cat", "cat "], "'cat' twice"),
+        (["cat"], ["dog"], r"none of its classes \('cat'\) is among the model's \('dog'\)"),
+    ],
+)
+def test_names_that_cannot_be_matched_are_refused(names, classes, message):
+    with pytest.raises(UserError, match=message):
+        match_classes(Path("f"), names, classes)

@@ -1,0 +1,90 @@
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from data.exports import save_with_exif
+from numpy.testing import assert_array_equal
+from PIL import Image, ImageOps
+
+from reppoints_plugin.data.images import read_image
+from reppoints_plugin.errors import UserError
+
+RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+GREY = np.repeat(RGB[..., :1], 3, axis=2)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_stated_size_tells_whether_exif_is_applied(tmp_path, orientation, suffix):
+    path = tmp_path / f"a.{suffix}"
+    save_with_exif(path, RGB, orientation)
+    save_with_exif(tmp_path / "reference.png", RGB, orientation)
+    with Image.open(tmp_path / "reference.png") as reference:
+        turned = ImageOps.exif_transpose(reference)
+    assert_array_equal(read_image(path), turned)
+    assert_array_equal(read_image(path, turned.size), turned)
+    if orientation > 4:
+        assert_array_equal(read_image(path, (40, 24)), RGB)
+
+
+def test_open_image_reads_as_its_file_does(tmp_path):
+    save_with_exif(tmp_path / "a.jpg", RGB, 6)
+    with Image.open(tmp_path / "a.jpg") as image:
+        pixels = read_image(image)
+    assert pixels.shape == (40, 24, 3) and pixels.flags.writeable and pixels.flags.c_contiguous
+    assert_array_equal(pixels, read_image(tmp_path / "a.jpg"))
+
+
+@pytest.mark.parametrize("stated", [(24, 40), (80, 48)])
+def test_any_other_size_is_refused(tmp_path, stated):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    with pytest.raises(UserError, match=r"a\.png: the image is 40x24, but its labels are for"):
+        read_image(tmp_path / "a.png", stated)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "CMYK"])
+def test_other_modes_read_as_rgb(tmp_path, mode):
+    Image.fromarray(RGB[..., 0]).convert(mode).save(tmp_path / "a.tif")
+    assert_array_equal(read_image(tmp_path / "a.tif"), GREY)
+
+
+def test_transparency_shows_white_and_not_the_hidden_colour():
+    image = Image.fromarray(np.array([[[9, 9, 9, 0], [1, 2, 3, 255]]], np.uint8))
+    assert read_image(image).tolist() == [[[255, 255, 255], [1, 2, 3]]]
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("factor", [1, 4, 16, 257])
+@pytest.mark.parametrize("colour", [False, True])
+def test_16_bit_images_fill_the_range_whatever_bits_they_use(tmp_path, suffix, factor, colour):
+    stored = RGB[..., ::-1] if colour else RGB[..., 0]
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), stored.astype(np.uint16) * factor)
+    assert_array_equal(read_image(tmp_path / f"a.{suffix}"), RGB if colour else GREY)
+
+
+def test_float_and_signed_images_are_scaled():
+    assert_array_equal(read_image(Image.fromarray((RGB[..., 0] / 255).astype(np.float32))), GREY)
+    signed = Image.fromarray(np.array([[-1000, -600, 1000]], np.int32))
+    assert read_image(signed)[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp"])
+def test_truncated_image_is_refused(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    Image.fromarray(RGB).save(path)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(UserError, match=rf"a\.{suffix}: (cannot be read|not a readable)"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("side", [11_000, 50_000])
+def test_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
+    Image.new("L", (1, 1)).save(tmp_path / "a.png")
+    content = bytearray((tmp_path / "a.png").read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "a.png").write_bytes(content)
+    with pytest.raises(UserError, match="over the limit of 120 million pixels"):
+        read_image(tmp_path / "a.png")

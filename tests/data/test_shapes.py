@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from reppoints_plugin.data.check import check_data
+from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.shapes import write_pairs, write_shapes
+
+
+def generate(write, root, **options):
+    write(root, train=12, val=2, test=2, **options)
+    report = check_data(find_layout(root))
+    assert len(report.summary().splitlines()) == 2, report.summary()
+    return report.splits["train"]
+
+
+@pytest.mark.parametrize("size", [96, 160])
+def test_boxes_fit_the_painted_shapes(tmp_path, size):
+    _, data, paths, _ = generate(write_shapes, tmp_path, size=size)
+    assert data.class_counts().all()
+    for place, path in enumerate(paths):
+        with Image.open(path) as image:
+            assert min(image.size) < max(image.size) == size
+            painted = np.asarray(image.convert("HSV"))[..., 1] > 70
+        boxes = data.objects_in(place).boxes
+        assert 1 <= len(boxes) <= 4
+        for box in boxes:
+            left, top, right, bottom = box.round().astype(int) + np.array([-1, -1, 1, 1])
+            ys, xs = painted[top:bottom, left:right].nonzero()
+            seen = left + xs.min(), top + ys.min(), left + xs.max() + 1, top + ys.max() + 1
+            np.testing.assert_allclose(seen, box, atol=1.5)
+            painted[top:bottom, left:right] = False
+        assert not painted.any()
+
+
+def test_pairs_share_a_centre_and_overlap_by_less_than_half(tmp_path):
+    data = generate(write_pairs, tmp_path).data
+    for place in range(len(data.images)):
+        boxes = data.objects_in(place).boxes
+        centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+        for centre in centres:
+            first, second = sides[np.abs(centres - centre).max(axis=1) < 1e-6]
+            shared = np.minimum(first, second).prod()
+            assert shared / (first.prod() + second.prod() - shared) < 0.5
+
+
+def test_seed_decides_the_files(tmp_path):
+    def content(folder, seed):
+        write_shapes(tmp_path / folder, seed, train=2, val=1, test=0)
+        return [file.read_bytes() for file in sorted((tmp_path / folder).rglob("*.*"))]
+
+    assert content("a", 1) == content("b", 1) != content("c", 2)
