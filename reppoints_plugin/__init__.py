@@ -1,0 +1,36 @@
+"""RepPoints object detection as an mmdetection plugin.
+
+Importing the package does not import torch. mmengine imports `reppoints_plugin.registry`, and
+through it our classes, when a config first names a `reppoints_plugin.` type.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mmengine.config.utils import MODULE2PACKAGE
+
+if TYPE_CHECKING:
+    from .head.head import RepPointsHead
+    from .inference.detector import Detector
+    from .models.detector import RepPointsDetector
+    from .models.timm_backbone import TimmBackbone
+
+__all__ = ["Detector", "RepPointsDetector", "RepPointsHead", "TimmBackbone"]
+__version__ = "0.1.0"
+
+# This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
+# module's folder; given the distribution's, it guesses a folder, wrongly for editable installs.
+MODULE2PACKAGE[__name__] = f"{__name__}.registry"
+
+_HOMES = {
+    "Detector": ".inference.detector",
+    "RepPointsDetector": ".models.detector",
+    "RepPointsHead": ".head.head",
+    "TimmBackbone": ".models.timm_backbone",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
