@@ -1,0 +1,1 @@
+"""The RepPoints head: network, converters, assigners, criterion and post-processing."""

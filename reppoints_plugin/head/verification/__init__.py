@@ -1,0 +1,1 @@
+"""The two verification tasks of RepPoints v2: box corners and foreground."""

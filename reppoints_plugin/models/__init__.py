@@ -1,0 +1,1 @@
+"""What surrounds the head: the detector, backbones, weights and the second stage."""
