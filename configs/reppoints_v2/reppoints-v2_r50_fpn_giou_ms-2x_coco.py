@@ -1,0 +1,4 @@
+# RepPoints v2 with GIoU, for 24 epochs of multi-scale training.
+_base_ = "./reppoints-improved_r50_fpn_giou_ms-2x_coco.py"
+
+model = dict(bbox_head=dict(verification=True))

@@ -1,0 +1,38 @@
+"""Fitting the learning-rate schedule to the length of the run."""
+
+from typing import Any
+
+from mmengine.config import Config
+
+from .configs import entries, is_type
+
+WARM_UP_SHARE = 0.2  # of all steps, at most
+
+
+def set_epochs(config: Config, epochs: int) -> None:
+    """Change the run's length, and move everything that is counted in epochs along with it."""
+    ratio = epochs / config.train_cfg.max_epochs
+    config.train_cfg.max_epochs = epochs
+    for scheduler in entries(config.get("param_scheduler")):
+        if not scheduler.get("by_epoch", True):
+            continue
+        if "begin" in scheduler:
+            scheduler["begin"] = min(round(scheduler["begin"] * ratio), epochs - 1)
+        if "end" in scheduler:
+            scheduler["end"] = max(round(scheduler["end"] * ratio), scheduler.get("begin", 0) + 1)
+        for key in ("T_max", "step_size"):
+            if key in scheduler:
+                scheduler[key] = max(round(scheduler[key] * ratio), 1)
+        if "milestones" in scheduler:
+            scheduler["milestones"] = [max(round(m * ratio), 1) for m in scheduler["milestones"]]
+
+
+def shorten_warm_up(schedulers: Any, steps: int) -> int | None:
+    """End a linear warm-up early in a run of so few `steps`. Gives its new length if it changed."""
+    limit, changed = max(int(steps * WARM_UP_SHARE), 2), None
+    for scheduler in entries(schedulers):
+        warms_up = is_type(scheduler, "LinearLR") and scheduler.get("end_factor", 1) == 1
+        by_step = not scheduler.get("by_epoch", True) and scheduler.get("begin", 0) == 0
+        if warms_up and by_step and scheduler.get("end", 0) > limit:
+            scheduler["end"] = changed = limit
+    return changed
