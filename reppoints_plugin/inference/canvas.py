@@ -1,5 +1,7 @@
 """An anti-aliased drawing surface over an image. Positions are (x, y), in pixels, y downwards."""
 
+from functools import lru_cache
+
 import numpy as np
 from matplotlib.backend_bases import GraphicsContextBase
 from matplotlib.backends.backend_agg import RendererAgg
@@ -49,12 +51,10 @@ class Canvas:
             place = Affine2D.from_values(radius, 0, 0, radius, x, self.height - y)
             self._renderer.draw_path(pen, shape, place, colour)
 
-    def text_width(self, text: str, font: FontProperties) -> float:
-        return self._renderer.get_text_width_height_descent(text, font, ismath=False)[0]
-
     def text(
-        self, x: float, baseline: float, text: str, font: FontProperties, colour: Colour
+        self, x: float, baseline: float, text: str, font_file: str, size: int, colour: Colour
     ) -> None:
+        font = FontProperties(fname=font_file, size=size)
         self._renderer.draw_text(self._pen(colour, 0), x, baseline, text, font, 0, ismath=False)
 
     def picture(self) -> Image.Image:
@@ -66,6 +66,12 @@ class Canvas:
         pen.set_linewidth(width)
         pen.set_joinstyle("miter")
         return pen
+
+
+@lru_cache(maxsize=4096)
+def text_width(text: str, font_file: str, size: int) -> float:
+    font = FontProperties(fname=font_file, size=size)
+    return RendererAgg(1, 1, dpi=72).get_text_width_height_descent(text, font, ismath=False)[0]
 
 
 def _rectangle(box: np.ndarray) -> Path:

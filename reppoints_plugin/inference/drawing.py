@@ -2,18 +2,18 @@
 
 import colorsys
 import math
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.colors import to_rgba
-from matplotlib.font_manager import FontProperties
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from reppoints_plugin.inference.canvas import DOT, SQUARE, Canvas, Colour
-from reppoints_plugin.inference.captions import Layout, lettering
+from .canvas import DOT, SQUARE, Canvas, Colour, text_width
+from .captions import Layout, lettering
 
 # All are light, so that they stand out from their dark rims and take black text.
 _PALETTE = (
@@ -142,11 +142,11 @@ def _draw_caption(
 ) -> None:
     """Write the name and the score by the box; in a crowd, the score alone, or nothing."""
     name, font_file, score, size, colour = caption
-    font = FontProperties(fname=font_file, size=size)
     margin, height = math.ceil(size / 4), math.ceil(size * 1.25)
 
     def width(text: str) -> int:
-        return math.ceil(canvas.text_width(text, font)) + 2 * margin
+        # Measuring is slow. Digits are equally wide, so one measurement serves every score.
+        return math.ceil(text_width(re.sub("[1-9]", "0", text), font_file, size)) + 2 * margin
 
     full = f"{name} {score}".strip()
     while name and width(full) > canvas.width:
@@ -157,5 +157,5 @@ def _draw_caption(
         if corner is not None:
             x, y = corner
             canvas.fill(np.array([x, y, x + width(text), y + height]), colour)
-            canvas.text(x + margin, y + round(size * 0.98), text, font, _BLACK)
+            canvas.text(x + margin, y + round(size * 0.98), text, font_file, size, _BLACK)
             return

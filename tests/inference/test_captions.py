@@ -11,7 +11,7 @@ NO_POINTS = np.empty((0, 2))
 
 
 def test_accents_and_cyrillic_need_no_system_font():
-    assert lettering("Plättchen\nклетка", 0) == ("Plättchen клетка", DEFAULT_FONT)
+    assert lettering("Plättchen  клетка", 0) == ("Plättchen клетка", DEFAULT_FONT)
 
 
 def test_other_scripts_come_from_a_system_font_that_has_them(monkeypatch, tmp_path):

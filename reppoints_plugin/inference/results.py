@@ -1,0 +1,101 @@
+"""One image's detections as numpy arrays, able to draw themselves."""
+
+import io
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from .drawing import draw
+
+if TYPE_CHECKING:
+    from mmengine.structures import InstanceData
+
+_NOTEBOOK_SIDE = 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections:
+    """N detections of K points each, best first. Positions are (x, y), in the image's pixels."""
+
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,): indices into `classes`
+    points: np.ndarray  # (N, K, 2): the refined points, not clipped
+    initial_points: np.ndarray  # (N, K, 2)
+    cells: np.ndarray  # (N, 2): the location that made each detection
+    classes: tuple[str, ...]
+    image: np.ndarray  # (H, W, 3): RGB, uint8
+
+    @classmethod
+    def from_instances(
+        cls, found: "InstanceData", score_thr: float, classes: tuple[str, ...], image: np.ndarray
+    ) -> "Detections":
+        """Keep those of mmdet's `pred_instances` that score above `score_thr`."""
+        kept = found[found.scores > score_thr].numpy()
+        return cls(
+            boxes=kept.bboxes,
+            scores=kept.scores,
+            labels=kept.labels,
+            points=kept.points,
+            initial_points=kept.initial_points,
+            cells=kept.cells,
+            classes=classes,
+            image=image,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[label] for label in self.labels]
+
+    def draw(self, *, points: bool = True, trace: bool = False) -> Image.Image:
+        """Draw the detections. `trace` adds each one's cell and initial points, joined by lines."""
+        return draw(
+            self.image,
+            self.boxes,
+            self.labels,
+            self.classes,
+            self.scores,
+            self.points if points else None,
+            self.initial_points if trace else None,
+            self.cells if trace else None,
+        )
+
+    def to_dict(self, *, trace: bool = False) -> dict[str, Any]:
+        """Plain data for JSON: the image's size and the detections, to a hundredth of a pixel."""
+        columns = {
+            "label": self.names,
+            "score": _rounded(self.scores, 4),
+            "box": _rounded(self.boxes, 2),
+            "points": _rounded(self.points, 2),
+        }
+        if trace:
+            columns["initial_points"] = _rounded(self.initial_points, 2)
+            columns["cell"] = _rounded(self.cells, 2)
+        height, width = self.image.shape[:2]
+        rows = [{key: column[i] for key, column in columns.items()} for i in range(len(self))]
+        return {"width": width, "height": height, "detections": rows}
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __repr__(self) -> str:
+        height, width = self.image.shape[:2]
+        counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
+        return f"<Detections in {width}x{height}: {counts or 'none'}>"
+
+    def _repr_png_(self) -> bytes:
+        picture = self.draw()
+        # A notebook stores what it shows, and a whole photograph as PNG takes tens of megabytes.
+        picture.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+        png = io.BytesIO()
+        picture.save(png, "PNG")
+        return png.getvalue()
+
+
+def _rounded(values: np.ndarray, decimals: int) -> list[Any]:
+    # In float32, 0.1 would be written as 0.10000000149011612.
+    return values.astype(float).round(decimals).tolist()

@@ -1,0 +1,108 @@
+"""Multi-scale and flip testing: the candidates of every view are pooled for one NMS."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import bbox_flip
+from mmengine.config import Config
+from mmengine.model import BaseTTAModel
+from mmengine.structures import InstanceData
+from torch import nn
+
+from ..engine.configs import entries, is_type
+from ..errors import UserError
+from ..head.postprocess import suppress
+from ..registry import MODELS
+
+DEFAULT_FACTORS = (0.75, 1.0, 1.25)
+
+
+@MODELS.register_module()
+class TTAModel(BaseTTAModel):
+    """Runs a detector on each view that `tta_pipeline` makes, and merges the results.
+
+    It takes over the detector's last step: from here on `module` gives candidates, with no NMS.
+    """
+
+    def __init__(self, module: dict | nn.Module, data_preprocessor: dict | None = None) -> None:
+        # The detector keeps the `test_cfg` that it is given, and that must not be the caller's.
+        super().__init__(
+            deepcopy(module) if isinstance(module, dict) else module, data_preprocessor
+        )
+        self.test_cfg = deepcopy(self.module.final_test_cfg)
+        self.module.final_test_cfg.nms = None
+
+    def merge_preds(self, data_samples_list: list[list[DetDataSample]]) -> list[DetDataSample]:
+        """Turn each image's views into one sample: its first, with the merged detections."""
+        for views in data_samples_list:
+            pooled = InstanceData.cat([self._unflipped(view) for view in views])
+            views[0].pred_instances = suppress(pooled, self.test_cfg)
+        return [views[0] for views in data_samples_list]
+
+    def _unflipped(self, view: DetDataSample) -> InstanceData:
+        """The view's candidates in the original image. The detector has undone the resizing."""
+        found = view.pred_instances
+        if not view.flip:
+            return found
+        width, mirror = view.ori_shape[1], self.module.bbox_head.mirror
+        cells = found.cells.clone()
+        cells[:, 0] = width - cells[:, 0]
+        return InstanceData(
+            scores=found.scores,
+            labels=found.labels,
+            bboxes=bbox_flip(found.bboxes, view.ori_shape, "horizontal"),
+            points=mirror(found.points, width),
+            initial_points=mirror(found.initial_points, width),
+            cells=cells,
+        )
+
+
+def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, Any]]:
+    """Make a test pipeline give a plain and a flipped view at each of the config's scales."""
+    resizes = [i for i, step in enumerate(steps) if is_type(step, "Resize") and step.get("scale")]
+    if len(resizes) != 1:
+        raise UserError(
+            f"{config.filename or 'the config'}: multi-scale testing needs exactly one Resize with "
+            f"a scale in the test pipeline, and there are {len(resizes)}. "
+            "Change the pipeline, or test without --tta."
+        )
+    before, (resize, *after) = steps[: resizes[0]], steps[resizes[0] :]
+    if "meta_keys" in after[-1]:
+        after[-1] = {**after[-1], "meta_keys": (*after[-1]["meta_keys"], "flip")}
+    choices = [
+        [{**resize, "scale": scale} for scale in _scales(config, resize["scale"])],
+        # Unflipped first: that view's ground truth and metadata go on to the metric.
+        [dict(type="mmdet.RandomFlip", prob=prob) for prob in (0.0, 1.0)],
+        *([step] for step in after),
+    ]
+    return [*before, dict(type="TestTimeAug", transforms=choices)]
+
+
+def with_tta(config: Config) -> None:
+    """Rewrite the model and the test pipeline of `config` for multi-scale and flip testing."""
+    for dataset in [entry for entry in entries(config.test_dataloader) if "pipeline" in entry]:
+        dataset["pipeline"] = tta_pipeline(dataset["pipeline"], config)
+    config.model = dict(type="reppoints_plugin.TTAModel", module=config.model)
+
+
+def _scales(config: Config, test_scale: int | Sequence[int]) -> list[tuple[int, ...]]:
+    scales = config.get("tta_scales")
+    if scales is None:
+        sides = (test_scale, test_scale) if isinstance(test_scale, int) else test_scale
+        return [tuple(round(side * factor) for side in sides) for factor in DEFAULT_FACTORS]
+    if not (isinstance(scales, list | tuple) and scales and all(map(_is_size, scales))):
+        raise UserError(
+            f"{config.filename or 'the config'}: tta_scales is {scales!r}. Give a list of "
+            "(long side, short side) pairs in pixels, such as [(1333, 600), (1333, 800)]."
+        )
+    return [tuple(scale) for scale in scales]
+
+
+def _is_size(scale: object) -> bool:
+    return (
+        isinstance(scale, list | tuple)
+        and len(scale) == 2
+        and all(isinstance(side, int) and side > 0 for side in scale)
+    )

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from mmengine.dataset import Compose, pseudo_collate
+from PIL import Image
+
+from reppoints_plugin import Detector
+from reppoints_plugin.engine.configs import inference_pipeline
+from reppoints_plugin.errors import UserError
+
+
+def assert_same(one, other):
+    assert len(one) == len(other) > 0
+    # Scores that are nearly tied may swap places when the arithmetic is batched.
+    order, other_order = (np.lexsort((*r.cells.T, r.boxes[:, 0], r.labels)) for r in (one, other))
+    for field in ("labels", "scores", "boxes", "points", "initial_points", "cells"):
+        values, other_values = getattr(one, field)[order], getattr(other, field)[other_order]
+        np.testing.assert_allclose(values, other_values, rtol=1e-4, atol=1e-3)
+
+
+def test_loading_and_calling_are_quiet_and_give_numpy_arrays(checkpoint, photo, capfd):
+    result = Detector.load(checkpoint, score_thr=0.05)(photo(150, 90))
+    count = len(result)
+    assert count > 0
+    assert (result.boxes.shape, result.points.shape) == ((count, 4), (count, 9, 2))
+    assert result.names == [("disc", "square", "triangle")[label] for label in result.labels]
+    assert (np.diff(result.scores) <= 0).all()
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("tta", [False, True])
+@pytest.mark.parametrize("size", [(301, 173), (57, 131), (16, 16), (2000, 20)])
+def test_points_convert_to_their_box_in_the_original_image(
+    make_detector, loaded, photo, assert_points_give_boxes, size, tta
+):
+    result = make_detector(tta=tta)(photo(*size))
+    assert_points_give_boxes(loaded.model.bbox_head, result.points, result.boxes, *size)
+
+
+def test_results_follow_the_size_of_the_original(loaded, photo):
+    resize = next(s for s in loaded.config.test_dataloader.dataset.pipeline if "scale" in s)
+    resize.update(scale=(120, 72))
+    detector = Detector(loaded, score_thr=0.05)
+    image = photo(120, 72)
+    # Halving this one gives the model the very same pixels.
+    small, large = detector([image, image.repeat(2, axis=0).repeat(2, axis=1)])
+    assert len(small) > 0
+    for field in ("boxes", "points", "initial_points", "cells"):
+        np.testing.assert_allclose(getattr(large, field), 2 * getattr(small, field), atol=1e-3)
+
+
+def test_every_kind_of_input_gives_the_same_result(
+    make_detector, photo, save_on_its_side, tmp_path
+):
+    array = photo(150, 90)
+    turned = save_on_its_side(array, tmp_path / "turned.png")
+    detector = make_detector()
+    with Image.open(turned) as opened:
+        results = detector([turned, str(turned), opened, Image.fromarray(array).convert("RGBA")])
+    for result in results:
+        assert_same(result, detector(array))
+    assert detector([]) == []
+
+
+def test_result_equals_that_of_the_test_pipeline(make_detector, loaded, photo, tmp_path):
+    path = tmp_path / "a.png"
+    Image.fromarray(photo(150, 90)).save(path)
+    packed = Compose(inference_pipeline(loaded.config))(dict(img_path=path, instances=[]))
+    expected = loaded.model.test_step(pseudo_collate([packed]))[0].pred_instances.numpy()
+    result = make_detector(score_thr=loaded.model.final_test_cfg.score_thr)(path)
+    assert len(result) > 0
+    np.testing.assert_allclose(result.boxes, expected.bboxes, atol=1e-3)
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_result_is_the_same_alone_and_among_other_sizes(make_detector, photo, tta):
+    sizes = [(200, 100), (90, 160), (200, 99), (120, 120)]
+    images = [photo(*size, seed) for seed, size in enumerate(sizes)]
+    detector = make_detector(batch_size=3, tta=tta)
+    batches = []
+    backbone = (detector.model.module if tta else detector.model).backbone
+    backbone.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    for image, among in zip(images, detector(images), strict=True):
+        assert_same(among, detector(image))
+    assert max(batches) == 2
+
+
+def test_stream_reads_no_further_than_one_batch(make_detector, photo):
+    images = iter([photo(64, 48)] * 5)
+    next(make_detector(batch_size=2).stream(images))
+    assert len(list(images)) == 3
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_threshold_replaces_that_of_the_config_and_can_be_changed(loaded, photo, tta):
+    loaded.model.final_test_cfg.score_thr = 1.0
+    detector = Detector(loaded, tta=tta, score_thr=0.01)
+    scores = detector(photo(150, 90)).scores
+    assert len(scores) > 2
+    detector.score_thr = float(scores[2])
+    np.testing.assert_array_equal(detector(photo(150, 90)).scores, scores[scores > scores[2]])
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_no_detections_keep_their_shapes(make_detector, photo, tta):
+    result = make_detector(score_thr=1, tta=tta)(photo(400, 90))
+    assert (result.boxes.shape, result.points.shape, result.names) == ((0, 4), (0, 9, 2), [])
+    np.testing.assert_array_equal(result.draw(trace=True), photo(400, 90))
+
+
+def test_bad_input_is_explained(make_detector):
+    detector = make_detector()
+    for image, message in [
+        (np.zeros((40, 60, 3), np.float32), "type float32.*uint8"),
+        (np.zeros((3, 40, 60), np.uint8), r"shape \(3, 40, 60\)"),
+        (np.zeros((0, 60, 3), np.uint8), r"shape \(0, 60, 3\)"),
+        (np.zeros((1, 9000, 3), np.uint8), "9000x1.*less than a pixel"),
+        (None, "NoneType.*Give a path"),
+        ("missing.jpg", "missing.jpg: no such image"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            detector(image)
+    with pytest.raises(UserError, match=r"threshold is 30.*0 to 1"):
+        detector.score_thr = 30
+    with pytest.raises(UserError, match="batch size is 0"):
+        make_detector(batch_size=0)

@@ -1,0 +1,71 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from PIL import Image
+
+from reppoints_plugin.cli import main
+from reppoints_plugin.errors import UserError
+from reppoints_plugin.inference import hooks
+
+
+@pytest.fixture
+def data(tmp_path, photo, save_on_its_side):
+    """Two turned images of one name. The first is labelled upright, the second on its side."""
+    sizes = {"day/a.png": (330, 200), "night/a.png": (200, 330)}
+    images, annotations = [], []
+    for number, (name, (width, height)) in enumerate(sizes.items(), start=1):
+        (tmp_path / "data/images" / name).parent.mkdir(parents=True)
+        save_on_its_side(photo(330, 200), tmp_path / "data/images" / name)
+        images.append(dict(id=number, file_name=name, width=width, height=height))
+        annotations.append(dict(id=number, image_id=number, category_id=1, bbox=[9, 20, 70, 50]))
+    categories = [dict(id=i, name=n) for i, n in enumerate(["disc", "square", "triangle"], 1)]
+    (tmp_path / "data/annotations").mkdir()
+    for split in ("train", "val"):
+        content = dict(images=images, annotations=annotations, categories=categories)
+        (tmp_path / f"data/annotations/{split}.json").write_text(json.dumps(content))
+    return tmp_path / "data"
+
+
+def test_show_dir_draws_each_image_as_the_model_saw_it_also_with_tta(checkpoint, data, tmp_path):
+    folders = ["--data", data, "--work-dir", tmp_path / "work", "--show-dir", tmp_path / "drawn"]
+    assert main(["test", str(checkpoint), "--tta", *map(str, folders)]) == 0
+    for name, size in [("day/a.png", (330, 200)), ("night/a.png", (200, 330))]:
+        with Image.open(tmp_path / "drawn" / name) as picture:
+            assert picture.size == size
+    assert json.loads((tmp_path / "work/predictions.json").read_text())[0]["points"]
+
+
+def test_show_without_a_display_points_to_show_dir():
+    pyplot.switch_backend("agg")
+    with pytest.raises(UserError, match=r"no display.*--show-dir"):
+        hooks.DrawHook(show=True)
+
+
+def test_show_puts_the_drawn_picture_in_a_window(make_detector, photo, tmp_path, monkeypatch):
+    pyplot.switch_backend("agg")
+    shown = []
+    monkeypatch.setattr(hooks, "_can_open_windows", lambda: True)
+    monkeypatch.setattr(pyplot, "pause", lambda s: shown.append((s, pyplot.gca().images[0])))
+    Image.fromarray(photo(330, 200)).save(tmp_path / "a.png")
+    detector = make_detector()
+    result = detector(tmp_path / "a.png")
+    sample = DetDataSample(metainfo=dict(img_path=tmp_path / "a.png", ori_shape=(200, 330)))
+    fields = ("scores", "labels", "points", "initial_points", "cells")
+    arrays = {"bboxes": result.boxes, **{name: getattr(result, name) for name in fields}}
+    sample.pred_instances = InstanceData(**arrays).to_tensor()
+    dataset = SimpleNamespace(metainfo=dict(classes=detector.classes))
+    runner = SimpleNamespace(test_dataloader=SimpleNamespace(dataset=dataset))
+
+    hook = hooks.DrawHook(show=True, wait_time=3, score_thr=detector.score_thr)
+    hook.before_test(runner)
+    hook.after_test_iter(runner, 0, outputs=[sample])
+    hook.after_test(runner)
+    ((seconds, image),) = shown
+    assert seconds == 3 and len(result) > 0
+    np.testing.assert_array_equal(image.get_array(), result.draw())
+    assert not pyplot.fignum_exists("reppoints")

@@ -1,0 +1,134 @@
+"""`reppoints predict`, from the command line to the files."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import untrained_checkpoint
+from PIL import Image
+
+from reppoints_plugin.cli import main
+from reppoints_plugin.engine.loading import load_model
+from reppoints_plugin.inference import prediction
+from reppoints_plugin.inference.video import VideoReader, write_video
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """The usual small model, with fewer detections to draw."""
+    path = tmp_path_factory.mktemp("checkpoint") / "model.pth"
+    return untrained_checkpoint(path, {"model.test_cfg.max_per_img": 8})
+
+
+@pytest.fixture
+def predict(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: main(["predict", str(checkpoint), "--score-thr", "0.05", *words])
+
+
+@pytest.fixture
+def save(tmp_path, photo):
+    def write(name, width=330, height=200):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo(width, height)).save(tmp_path / name)
+
+    return write
+
+
+def records(folder):
+    return json.loads((folder / "predictions.json").read_text(encoding="utf-8"))
+
+
+def files(folder):
+    return {f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()}
+
+
+def test_a_folder_is_taken_whole_and_bad_files_are_reported_at_the_end(
+    predict, save, tmp_path, capsys
+):
+    good = {"b.JPG": (330, 200), "day/x.png": (16, 16), "nuit é/x.png": (2000, 20)}
+    for name, size in good.items():
+        save(f"in/{name}", *size)
+    (tmp_path / "in/a.jpg").write_bytes((tmp_path / "in/b.JPG").read_bytes()[:1500])
+    (tmp_path / "in/a.mp4").write_text("not a video")
+
+    assert predict("in", "--out", "out") == 2
+    assert files(tmp_path / "out") == {*good, "predictions.json"}
+    written = records(tmp_path / "out")
+    assert {r["file"]: (r["width"], r["height"]) for r in written} == {
+        f"in/{name}": size for name, size in good.items()
+    }
+    assert list(written[0]) == ["file", "width", "height", "detections"]
+    assert list(written[0]["detections"][0]) == ["label", "score", "box", "points"]
+    out, err = capsys.readouterr()
+    assert f"{sum(len(r['detections']) for r in written)} detections in 3 images" in out
+    assert [line.split(": ")[1] for line in err.splitlines()] == ["in/a.jpg", "in/a.mp4"]
+
+
+def test_a_rotated_photo_is_described_and_drawn_upright(
+    predict, checkpoint, photo, save_on_its_side, assert_points_give_boxes, tmp_path
+):
+    save_on_its_side(photo(330, 200), tmp_path / "a.jpg")
+    assert predict("a.jpg", "--out", "out", "--tta", "--trace") == 0
+    (record,) = records(tmp_path / "out")
+    assert (record["width"], record["height"]) == (330, 200)
+    points, boxes = ([d[key] for d in record["detections"]] for key in ("points", "box"))
+    assert_points_give_boxes(
+        load_model(checkpoint, device="cpu").model.bbox_head, points, boxes, 330, 200
+    )
+    assert {"cell", "initial_points"} < set(record["detections"][0])
+    with Image.open(tmp_path / "out/a.jpg") as picture:
+        assert picture.size == (330, 200) and not picture.getexif()
+
+
+def test_an_image_gets_the_same_record_alone_and_in_a_folder(predict, save, tmp_path):
+    save("in/a.png", 330, 120)
+    save("in/b.png", 200, 330)
+    assert predict("in/a.png", "--out", "alone") == 0
+    assert predict("in", "--out", "together", "--batch-size", "2") == 0
+    assert records(tmp_path / "alone")[0] == records(tmp_path / "together")[0]
+
+
+def test_a_second_run_does_not_read_the_pictures_of_the_first(predict, save, tmp_path, capsys):
+    save("in/a.png")
+    assert predict("in", "--out", "in/out") == 0
+    assert predict("in", "--out", "in/out", "--score-thr", "1") == 0
+    assert records(tmp_path / "in/out") == [
+        dict(file="in/a.png", width=330, height=200, detections=[])
+    ]
+    assert "No detections in 1 image score above 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("out", ["in", "in/more", "album"])
+def test_the_users_own_images_are_never_replaced(predict, save, tmp_path, capsys, out):
+    for name in ("in/a.png", "in/more/a.png", "album/a.png"):
+        save(name)
+    before = {name: (tmp_path / name).read_bytes() for name in files(tmp_path)}
+    assert predict("in", "--out", out) == 2
+    assert "would be replaced" in capsys.readouterr().err
+    assert {name: (tmp_path / name).read_bytes() for name in files(tmp_path)} == before
+
+
+def test_a_video_gives_a_drawn_video_and_numbered_records(predict, photo, tmp_path):
+    with write_video(tmp_path / "clip.mp4", fps=5) as add:
+        for seed in range(3):
+            add(photo(320, 180, seed))
+    assert predict("clip.mp4", "--out", "out", "--batch-size", "2") == 0
+    written = records(tmp_path / "out")
+    assert [(r["file"], r["frame"]) for r in written] == [("clip.mp4", n) for n in range(3)]
+    drawn = VideoReader(tmp_path / "out/clip.mp4")
+    frames, plain = np.stack(list(drawn)), np.stack(list(VideoReader(tmp_path / "clip.mp4")))
+    assert (drawn.fps, frames.shape) == (5, plain.shape)
+    assert (np.abs(frames.astype(int) - plain) > 100).any(axis=(1, 2, 3)).all()
+
+
+def test_an_interrupted_run_keeps_what_it_finished(predict, save, tmp_path, monkeypatch):
+    def save_until_b(picture, path):
+        if path.name == "b.png":
+            raise KeyboardInterrupt
+
+    save("in/a.png")
+    save("in/b.png")
+    monkeypatch.setattr(prediction, "save_picture", save_until_b)
+    assert predict("in", "--out", "out") == 130
+    assert [record["file"] for record in records(tmp_path / "out")] == ["in/a.png"]

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+from mmdet.structures import DetDataSample
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from mmengine.structures import InstanceData
+
+from reppoints_plugin import Detector
+from reppoints_plugin.errors import UserError
+from reppoints_plugin.inference.tta import TTAModel, tta_pipeline, with_tta
+from reppoints_plugin.registry import MODELS
+
+STEPS = [
+    dict(type="mmdet.Resize", scale=(80, 40), keep_ratio=True),
+    dict(type="mmdet.PackDetInputs", meta_keys=("img_shape",)),
+]
+
+
+def views_of(config):
+    packed = Compose(tta_pipeline(STEPS, Config(config)))(dict(img=np.zeros((10, 20, 3), np.uint8)))
+    return [(view.img_shape, view.flip) for view in packed["data_samples"]]
+
+
+@pytest.mark.usefixtures("loaded")
+def test_views_are_three_scales_unless_the_config_lists_its_own():
+    shapes = [(30, 60), (40, 80), (50, 100)]
+    assert views_of({}) == [(shape, flip) for shape in shapes for flip in (False, True)]
+    assert views_of(dict(tta_scales=[[90, 16]])) == [((16, 32), False), ((16, 32), True)]
+
+
+@pytest.mark.parametrize("scales", [[], [0.5, 1.0], (1333, 800), [(0, 800)]])
+def test_scales_that_are_not_sizes_are_refused(scales):
+    with pytest.raises(UserError, match=r"tta_scales is .* pairs"):
+        tta_pipeline(STEPS, Config(dict(tta_scales=scales)))
+
+
+def test_a_pipeline_without_a_resize_is_refused():
+    with pytest.raises(UserError, match="exactly one Resize"):
+        tta_pipeline(STEPS[1:], Config({}))
+
+
+def view(flip, *scored_boxes):
+    rows = torch.tensor(scored_boxes)
+    points = rows[:, 1:].reshape(-1, 2, 2)
+    sample = DetDataSample(metainfo=dict(flip=flip, ori_shape=(60, 100)))
+    sample.pred_instances = InstanceData(
+        scores=rows[:, 0],
+        labels=torch.zeros(len(rows), dtype=torch.long),
+        bboxes=rows[:, 1:],
+        points=points,
+        initial_points=points + 1,
+        cells=points[:, 0] + 2,
+    )
+    return sample
+
+
+def test_flipped_candidates_are_mapped_back_and_compete_with_the_others(loaded):
+    loaded.model.bbox_head.transform_method = "exact_minmax"
+    plain = view(False, [0.6, 11, 20, 31, 50], [0.5, 70, 0, 90, 10])
+    flipped = view(True, [0.9, 70, 20, 90, 50])
+    merged = TTAModel(loaded.model).merge_preds([[plain, flipped]])[0].pred_instances
+    assert merged.bboxes.tolist() == [[10, 20, 30, 50], [70, 0, 90, 10]]
+    # The first point is still the top-left corner.
+    assert merged.points[0].tolist() == [[10, 20], [30, 50]]
+    assert merged.initial_points[0].tolist() == [[9, 21], [29, 51]]
+    assert merged.cells.tolist() == [[28, 22], [72, 2]]
+
+
+def test_a_mirrored_image_gives_mirrored_points(loaded, photo):
+    loaded.config.tta_scales = [(150, 90)]
+    detector = Detector(loaded, tta=True, score_thr=0.05)
+    plain, mirrored = detector([photo(150, 90), photo(150, 90)[:, ::-1]])
+    np.testing.assert_allclose(plain.scores[:5], mirrored.scores[:5], atol=1e-6)
+    expected = loaded.model.bbox_head.mirror(torch.tensor(plain.points[:5]), 150)
+    np.testing.assert_allclose(mirrored.points[:5], expected, atol=1e-3)
+
+
+def test_rewritten_config_builds_a_model_that_suppresses_once_and_last(loaded):
+    config, nms = loaded.config, loaded.model.final_test_cfg.nms
+    with_tta(config)
+    model = MODELS.build(config.model)
+    assert (model.module.final_test_cfg.nms, model.test_cfg.nms) == (None, nms)
+    assert config.model.module.test_cfg.nms == nms
+    assert config.test_dataloader.dataset.pipeline[-1].type == "TestTimeAug"
