@@ -38,3 +38,15 @@ def checkpoint(tmp_path_factory):
     from helpers import untrained_checkpoint
 
     return untrained_checkpoint(tmp_path_factory.mktemp("checkpoint") / "model.pth")
+
+
+@pytest.fixture(scope="session")
+def finished_run(shapes, tmp_path_factory):
+    """The folder of an unbroken two-epoch run of the micro model. Tests must not change it."""
+    from helpers import train_command
+
+    from reppoints_plugin.cli import main
+
+    folder = tmp_path_factory.mktemp("run")
+    assert main(train_command(shapes, folder)) == 0
+    return folder

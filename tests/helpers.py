@@ -76,3 +76,17 @@ def pyramid(images, shape=(160, 224), channels=16, seed=0):
     generator = torch.Generator().manual_seed(seed)
     sizes = [(-(-shape[0] // stride), -(-shape[1] // stride)) for stride in STRIDES]
     return [torch.randn(images, channels, *size, generator=generator) for size in sizes]
+
+
+def train_command(data, folder, *flags, options=(), config=MICRO):
+    """The arguments of a two-epoch run of the micro model."""
+    words = ["train", config, "--data", data, "--work-dir", folder, "--epochs", 2, *flags]
+    return list(map(str, words + (["--cfg-options", *options] if options else [])))
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)

@@ -1,5 +1,6 @@
 """Converters turn point sets (..., K, 2) into boxes (..., 4), as (x1, y1, x2, y2)."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -12,7 +13,8 @@ def moment_boxes(points: Tensor, log_scale: Tensor) -> Tensor:
     """Centre a box on the points' mean, and size it by their spread times a learned factor."""
     centre = points.mean(dim=-2)
     # Divide by K - 1, not K: mmdet checkpoints learned their scale against that estimate.
-    half_size = points.std(dim=-2) * log_scale.exp()
+    deviation = (points - centre[..., None, :]).norm(dim=-2) / math.sqrt(int(points.shape[-2]) - 1)
+    half_size = deviation * log_scale.exp()
     return torch.cat([centre - half_size, centre + half_size], dim=-1)
 
 

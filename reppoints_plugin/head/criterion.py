@@ -92,7 +92,7 @@ class Criterion(nn.Module):
 
 
 def _positives(owners: Tensor) -> Tensor:
-    """The flat positions of the positive cells. Their number is the one thing the host waits for."""
+    """The positive cells' flat positions. Their number is the one thing the host waits for."""
     return (owners >= 0).flatten().nonzero()[:, 0]
 
 

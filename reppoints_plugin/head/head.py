@@ -130,7 +130,7 @@ class RepPointsHead(RepPointsNetwork):
     def predict(
         self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample], rescale: bool = False
     ) -> list[InstanceData]:
-        """Give each image's `bboxes`, `scores`, `labels`, `points`, `initial_points` and `cells`."""
+        """Give each image's detections, with the fields of `Candidates`."""
         return self.predict_from(self.look(x, batch_data_samples), batch_data_samples, rescale)
 
     def look(self, x: Sequence[Tensor], samples: list[DetDataSample]) -> FirstPass:
@@ -154,8 +154,11 @@ class RepPointsHead(RepPointsNetwork):
         for logits, sample in zip(first.logits, samples, strict=True):
             own, index = first.grid.within(_pad_shape(sample))
             scores = self.scores(logits[index])
-            cells, labels = postprocess.best_pairs(scores, own.levels, self.test_cfg)
-            chosen.append((index[cells], labels, scores[cells, labels]))
+            cells, labels, scores = postprocess.best_pairs(
+                scores, own.levels, self.test_cfg.nms_pre
+            )
+            passed = scores > self.test_cfg.score_thr
+            chosen.append((index[cells[passed]], labels[passed], scores[passed]))
         count = len(first.grid.centres)
         where = torch.cat([pairs[0] + image * count for image, pairs in enumerate(chosen)])
         where, repeats = where.unique(return_inverse=True)  # a cell may serve several classes
@@ -168,7 +171,7 @@ class RepPointsHead(RepPointsNetwork):
                 first, image, chosen[image], points[image], self.to_boxes, size
             )
             if rescale:
-                found = postprocess.rescaled(found, sample.scale_factor)
+                found = postprocess.rescaled(found, size.new_tensor(sample.scale_factor))
             results.append(postprocess.suppress(InstanceData(**found._asdict()), self.test_cfg))
         return results
 

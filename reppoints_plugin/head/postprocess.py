@@ -1,6 +1,7 @@
 """From predictions to detections that keep their points."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -31,21 +32,16 @@ def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
         raise UserError(f"test_cfg.nms.type={kind!r} is unknown. Use 'nms' or 'soft_nms'.")
 
 
-def best_pairs(
-    scores: Tensor, levels: list[slice], test_cfg: Mapping[str, Any]
-) -> tuple[Tensor, Tensor]:
-    """Give the cells and classes of each level's `nms_pre` best scores (N, C) over `score_thr`."""
+def best_pairs(scores: Tensor, levels: list[slice], nms_pre: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Give the cells, classes and values of each level's `nms_pre` best scores (N, C)."""
     classes, chosen = scores.shape[1], []
     for level in levels:
         flat = scores[level].flatten()
-        passed = (flat > test_cfg["score_thr"]).nonzero()[:, 0]
-        if test_cfg["nms_pre"] > 0:
-            # The shape of a slice, unlike `min`, follows the input in an exported graph.
-            count = passed[: test_cfg["nms_pre"]].shape[0]
-            passed = passed[flat[passed].topk(count).indices]
-        chosen.append(passed + level.start * classes)
+        # The length of a slice, unlike `min`, follows the input in an exported graph.
+        count = (flat[:nms_pre] if nms_pre > 0 else flat).shape[0]
+        chosen.append(flat.topk(count).indices + level.start * classes)
     pairs = torch.cat(chosen)
-    return pairs // classes, pairs % classes
+    return pairs // classes, pairs % classes, scores.flatten()[pairs]
 
 
 def decode(
@@ -73,9 +69,9 @@ def clipped(boxes: Tensor, size: Tensor) -> Tensor:
     return boxes.clamp(min=0).minimum(size.repeat(2))
 
 
-def rescaled(found: Candidates, scale_factor: Sequence[float] | Tensor) -> Candidates:
+def rescaled(found: Candidates, scale_factor: Tensor) -> Candidates:
     """Undo a resize by (x, y) factors."""
-    factor = 1 / torch.as_tensor(scale_factor, dtype=torch.float32, device=found.bboxes.device)
+    factor = 1 / scale_factor
     return found._replace(
         bboxes=found.bboxes * factor.repeat(2),
         points=found.points * factor,
@@ -86,11 +82,12 @@ def rescaled(found: Candidates, scale_factor: Sequence[float] | Tensor) -> Candi
 
 def large_enough(boxes: Tensor, min_size: float) -> Tensor:
     """Which boxes (M, 4) are wider and higher than `min_size`; all, if that is negative."""
-    return ((boxes[:, 2:] - boxes[:, :2]) > min_size).all(dim=1) | (min_size < 0)
+    shorter_side = (boxes[:, 2:] - boxes[:, :2]).min(dim=1).values
+    return shorter_side > (min_size if min_size >= 0 else -math.inf)
 
 
 def suppress(instances: InstanceData, test_cfg: Mapping[str, Any]) -> InstanceData:
-    """Drop small boxes, run NMS within each class and keep the best. With `nms=None`, stop early."""
+    """Drop small boxes, then, unless `nms` is None, run NMS by class and keep the best."""
     instances = instances[large_enough(instances.bboxes, test_cfg.get("min_bbox_size", -1))]
     if test_cfg["nms"] is None or len(instances) == 0:
         return instances

@@ -101,7 +101,7 @@ def serve_every_object(owners: Tensor, scene: Scene) -> Tensor:
 
 
 def _misfit(scene: Scene, boxes: Tensor, cells: Tensor) -> Tensor:
-    """How badly cells suit boxes (..., 4): far from the centre, on the wrong level, or no overlap."""
+    """How badly cells suit boxes (..., 4): off centre, on the wrong level, or not overlapping."""
     size = (boxes[..., 2:] - boxes[..., :2]).clamp(min=scene.grid.strides[0])
     distance = ((scene.grid.centres[cells] - centres(boxes)) / size).norm(dim=-1)
     octaves = (size.prod(dim=-1).sqrt() / (4 * scene.grid.cell_strides[cells])).log2().abs()

@@ -51,9 +51,11 @@ def deform_roi_pool(
     x, y = torch.broadcast_tensors(x[..., None, :], y[..., None])
     first_row = rois[:, 0].long().view(-1, 1, 1, 1) * height * width
     taps = bilinear_taps(x.flatten(-2), y.flatten(-2), height, width, first_row)
-    share = (across[..., None, :] * down[..., None]).view(len(taps.index), -1, 1)
+    share = (across[..., None, :] * down[..., None]).view(len(taps.neighbours), -1, 1)
     weights = (taps.weight * share).flatten(1)
-    pooled = F.embedding_bag(taps.index.flatten(1), rows, mode="sum", per_sample_weights=weights)
+    pooled = F.embedding_bag(
+        taps.neighbours.flatten(1), rows, mode="sum", per_sample_weights=weights
+    )
     return pooled.view(-1, lines, columns, channels).permute(0, 3, 1, 2).to(maps.dtype)
 
 

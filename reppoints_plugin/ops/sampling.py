@@ -17,12 +17,12 @@ _GPU_BLOCK = 32 * _CPU_BLOCK
 class Taps(NamedTuple):
     """Where M outputs read: K samples each, blended from four rows of the table."""
 
-    index: Tensor  # (M, K, 4), row numbers
+    neighbours: Tensor  # (M, K, 4), row numbers
     weight: Tensor  # (M, K, 4), zero for neighbours outside the map
 
     def select(self, outputs: Tensor) -> "Taps":
         """Keep the taps of the given outputs."""
-        return Taps(self.index[outputs], self.weight[outputs])
+        return Taps(self.neighbours[outputs], self.weight[outputs])
 
 
 def to_rows(maps: Sequence[Tensor]) -> Tensor:
@@ -73,9 +73,9 @@ def sample_and_project(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
 def _with_standard_operators(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
     """The same result from gathers and products alone: `embedding_bag` exports as a slow loop."""
     per_sample = zip(
-        taps.index.unbind(1),
+        taps.neighbours.unbind(1),
         taps.weight.unbind(1),
-        matrix.unflatten(0, (int(taps.index.shape[1]), -1)).unbind(0),
+        matrix.unflatten(0, (int(taps.neighbours.shape[1]), -1)).unbind(0),
         strict=True,
     )
     parts = [(weight[:, None] @ rows[index])[:, 0] @ part for index, weight, part in per_sample]

@@ -33,7 +33,7 @@ class CornerBlock(nn.Module):
     def __init__(self, channels: int, top_left: bool, norm_cfg: dict) -> None:
         super().__init__()
         self.top_left = top_left
-        narrow = max(channels // 4, norm_cfg.get("num_groups", 1))
+        narrow = max(channels // 4, 2 * norm_cfg.get("num_groups", 1))  # a group needs two values
         self.vertical = ConvModule(channels, narrow, 3, padding=1, norm_cfg=norm_cfg)
         self.horizontal = ConvModule(channels, narrow, 3, padding=1, norm_cfg=norm_cfg)
         self.widen = ConvModule(narrow, channels, 3, padding=1, norm_cfg=norm_cfg, act_cfg=None)

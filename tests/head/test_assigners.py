@@ -1,0 +1,121 @@
+import pytest
+import torch
+from helpers import STRIDES, pyramid, random_boxes
+from mmdet.models.task_modules import assigners as mmdet
+from mmdet.structures.bbox import bbox_overlaps
+from mmengine.structures import InstanceData
+
+from reppoints_plugin.head import assigners
+from reppoints_plugin.head.assigners import IGNORED, NEGATIVE, Scene
+from reppoints_plugin.head.point_sets import Grid, Objects
+from reppoints_plugin.head.stages import Stage, serve_every_object
+
+GRID = Grid.of(pyramid(1), STRIDES)
+seeds = pytest.mark.parametrize("seed", range(4))
+
+
+@pytest.fixture(autouse=True)
+def several_blocks(monkeypatch):
+    monkeypatch.setattr(assigners, "_CPU_PAIRS", 3000)
+
+
+def scene_of(boxes, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    reach = GRID.cell_strides[:, None] * (1 + 2 * torch.rand(751, 4, generator=generator))
+    cell_boxes = GRID.centres.repeat(1, 2) + reach * torch.tensor([-1, -1, 1, 1])
+    logits = torch.randn(751, 3, generator=generator)
+    return Scene(GRID, cell_boxes, logits, boxes, torch.arange(len(boxes)) % 3)
+
+
+def mmdets(assigner, priors, scene, *extra):
+    truth = InstanceData(bboxes=scene.boxes, labels=scene.labels)
+    return assigner.assign(InstanceData(priors=priors), *extra, truth).gt_inds - 1
+
+
+@seeds
+@pytest.mark.parametrize("count", [1, 3])
+def test_point_assigner_equals_mmdets_even_where_cells_tie(seed, count):
+    scene = scene_of((random_boxes(40, seed, sizes=(8, 158)) / 8).round() * 8)
+    priors = torch.cat([GRID.centres, GRID.cell_strides[:, None]], dim=1)
+    expected = mmdets(mmdet.PointAssigner(4, count), priors, scene)
+    assert torch.equal(assigners.PointAssigner(4, count)(scene), expected)
+
+
+@seeds
+@pytest.mark.parametrize(
+    "options", [{}, dict(gt_max_assign_all=False), dict(match_low_quality=False)]
+)
+def test_max_iou_assigner_equals_mmdets(seed, options):
+    scene = scene_of(random_boxes(20, seed).repeat(2, 1), seed)  # every object has a twin
+    expected = mmdets(mmdet.MaxIoUAssigner(0.5, 0.4, **options), scene.cell_boxes, scene)
+    assert torch.equal(assigners.MaxIoUAssigner(0.5, 0.4, **options)(scene), expected)
+
+
+@seeds
+def test_atss_assigner_equals_mmdets(seed):
+    scene = scene_of(random_boxes(30, seed), seed)
+    counts = [height * width for height, width in GRID.sizes]
+    expected = mmdets(mmdet.ATSSAssigner(9), scene.cell_boxes, scene, counts)
+    assert torch.equal(assigners.ATSSAssigner(9)(scene), expected)
+
+
+@seeds
+def test_task_aligned_assigner_equals_mmdets(seed):
+    scene = scene_of(random_boxes(12, seed, sizes=(40, 120)), seed)
+    cells = InstanceData(
+        priors=GRID.centres.repeat(1, 2), bboxes=scene.cell_boxes, scores=scene.logits.sigmoid()
+    )
+    # mmdet ranks all cells and then drops those outside, so compare where all count.
+    truth = InstanceData(bboxes=scene.boxes, labels=scene.labels)
+    expected = mmdet.TaskAlignedAssigner(751).assign(cells, truth).gt_inds - 1
+    assert torch.equal(assigners.TaskAlignedAssigner(751)(scene), expected)
+
+
+def test_task_aligned_assigner_takes_the_best_cells_inside_the_object():
+    scene = scene_of(torch.tensor([[36.0, 36, 60, 52]]))
+    scene = scene._replace(cell_boxes=scene.boxes.expand(751, 4), logits=torch.zeros(751, 3))
+    scene.logits[[5 * 28 + 6, 6 * 28 + 7, 0], 0] = torch.tensor([1.0, 2.0, 9.0])  # 0 is outside
+    owners = assigners.TaskAlignedAssigner(topk=2)(scene)
+    assert GRID.centres[owners == 0].tolist() == [[48, 40], [56, 48]]
+
+
+@seeds
+def test_iou_equals_mmdets(seed):
+    first, second = random_boxes(30, seed), random_boxes(20, seed + 9)
+    assert torch.equal(assigners.iou(first[:, None], second[None]), bbox_overlaps(first, second))
+
+
+@seeds
+@pytest.mark.parametrize(
+    "assigner",
+    [assigners.PointAssigner(4, 9), assigners.ATSSAssigner(), assigners.TaskAlignedAssigner()],
+    ids=lambda assigner: type(assigner).__name__,
+)
+def test_every_object_is_served_among_twins_and_specks(seed, assigner):
+    twins = random_boxes(3, seed).repeat(15, 1)
+    scene = scene_of(torch.cat([twins, random_boxes(30, seed, sizes=(0, 5))]), seed)
+    assert len(assigner(scene).unique()) < 60
+    owners = serve_every_object(assigner(scene), scene)
+    assert set(owners.tolist()) == {NEGATIVE, *range(75)}
+
+
+def test_a_speck_gets_the_finest_cell_beside_it():
+    scene = scene_of(torch.tensor([[41.0, 65, 43, 67]]))
+    owners = serve_every_object(torch.full((751,), NEGATIVE), scene)
+    assert GRID.centres[owners == 0].tolist() == [[40, 64]]
+    assert GRID.cell_strides[owners == 0].tolist() == [8]
+
+
+def test_more_objects_than_cells_use_every_cell():
+    scene = scene_of(random_boxes(800, 0))
+    assert len(serve_every_object(assigners.PointAssigner()(scene), scene).unique()) == 751
+
+
+def test_cells_on_a_crowd_are_ignored_when_asked():
+    scene = scene_of(torch.tensor([[8.0, 8, 48, 48]]))
+    crowd = torch.tensor([[100.0, 0, 224, 160]])
+    stage = Stage("refine", dict(assigner=dict(type="ATSSAssigner", ignore_iof_thr=0.5)))
+    objects = Objects(scene.boxes, scene.labels, crowd, (160, 224))
+    (owners,) = stage(GRID, scene.cell_boxes[None], scene.logits[None], [objects])
+    assert owners[10 * 28 + 20] == IGNORED  # the cell at (160, 80)
+    assert owners[15 * 28 + 2] == NEGATIVE  # the cell at (16, 120)
