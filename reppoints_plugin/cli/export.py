@@ -20,6 +20,6 @@ def run(args: argparse.Namespace) -> int:
     from ..inference.export import export_onnx
 
     checked = export_onnx(load_model(args.checkpoint, args.config, "cpu"), args.out)
-    print(f"ONNX Runtime gave the same {checked} detections as PyTorch on the test pictures.")
+    print(f"ONNX Runtime repeated {checked} detections of PyTorch on three test pictures.")
     print(f"Written: {args.out} ({args.out.stat().st_size / 1e6:.1f} MB)")
     return 0

@@ -1,0 +1,101 @@
+"""A whole detector, from an image's bytes to its detections, in a form that ONNX can trace."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from mmcv.ops import DeformConv2dPack
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..head import postprocess
+from ..ops.deform_conv import deform_conv2d
+
+
+class WholeDetector(nn.Module):
+    """Resizes, normalises, pads, detects, maps back and suppresses, as the test pipeline does."""
+
+    def __init__(self, detector: Any, scale: Sequence[int], keep_ratio: bool) -> None:
+        super().__init__()
+        self.detector = copy.deepcopy(detector)
+        self.scale, self.keep_ratio = scale, keep_ratio
+        # A named tensor, so that the threshold can be found and changed in the file.
+        self.score_thr = nn.Parameter(torch.tensor([float(detector.bbox_head.test_cfg.score_thr)]))
+        for layer in self.detector.modules():
+            if isinstance(layer, DeformConv2dPack):  # mmcv would export an operator of its own
+                layer.forward = partial(_deformable_pack, layer)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Turn (H, W, 3) RGB bytes into boxes, scores, labels and points."""
+        head, settings = self.detector.bbox_head, self.detector.bbox_head.test_cfg
+        original = torch._shape_as_tensor(image)[:2].flip(0)  # (width, height)
+        size = self._resized(original)
+        first = head.first_pass(self.detector.extract_feat(self._network_input(image, size)))
+        scores = head.scores(first.logits[0])
+        cells, labels, scores = postprocess.best_pairs(scores, first.grid.levels, settings.nms_pre)
+        # One candidate always goes on, as ONNX cannot reshape empty tensors. NMS drops it.
+        passed = ((scores > self.score_thr) | (torch.arange(scores.shape[0]) == 0)).nonzero()[:, 0]
+        pairs = cells[passed], labels[passed], scores[passed]
+        found = postprocess.decode(
+            first, 0, pairs, first.refine(pairs[0]), head.to_boxes, size.float()
+        )
+        found = postprocess.rescaled(found, size.float() / original.float())
+
+        usable = postprocess.large_enough(found.bboxes, settings.min_bbox_size)
+        apart = found.bboxes
+        if not settings.nms.get("class_agnostic"):
+            apart = apart + found.labels[:, None] * (apart.max() + 1)
+        limit = settings.max_per_img if settings.max_per_img > 0 else 2**31 - 1
+        kept = _Suppress.apply(
+            apart[None],
+            torch.where(usable, found.scores, -1.0)[None, None],
+            torch.tensor([limit]),
+            torch.tensor([float(settings.nms.iou_threshold)]),
+            self.score_thr,
+        )[:, 2]
+        return found.bboxes[kept], found.scores[kept], found.labels[kept], found.points[kept]
+
+    def _resized(self, original: Tensor) -> Tensor:
+        """The (width, height) that mmcv's Resize gives."""
+        if not self.keep_ratio:
+            return torch.tensor(self.scale)
+        sides = original.double()
+        factor = torch.minimum(max(self.scale) / sides.max(), min(self.scale) / sides.min())
+        return (sides * factor + 0.5).long().clamp(min=1)
+
+    def _network_input(self, image: Tensor, size: Tensor) -> Tensor:
+        settings = self.detector.data_preprocessor
+        pixels = image.permute(2, 0, 1)[None].float()
+        target: Any = (size[1], size[0])  # tensors, so that the sizes stay in the graph
+        pixels = F.interpolate(pixels, target, mode="bilinear").round()
+        if not settings._channel_conversion:  # the pipeline's images are BGR
+            pixels = pixels.flip(1)
+        if settings._enable_normalize:
+            pixels = (pixels - settings.mean) / settings.std
+        step = settings.pad_size_divisor
+        missing = (step - size % step) % step
+        padding: Any = (0, missing[0], 0, missing[1])
+        return F.pad(pixels, padding, value=settings.pad_value)
+
+
+def _deformable_pack(layer: Any, maps: Tensor) -> Tensor:
+    geometry = layer.stride, layer.padding, layer.dilation
+    return deform_conv2d(maps, layer.conv_offset(maps), layer.weight, *geometry)
+
+
+class _Suppress(torch.autograd.Function):
+    """ONNX's NonMaxSuppression, for one image and one class: rows of (0, 0, index)."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, floor: Tensor
+    ) -> Tensor:
+        kept = torchvision.ops.nms(boxes[0], scores[0, 0], float(overlap))
+        return F.pad(kept[scores[0, 0, kept] > floor][: int(limit), None], (2, 0))
+
+    @staticmethod
+    def symbolic(graph: Any, *inputs: Any) -> Any:
+        return graph.op("NonMaxSuppression", *inputs)
