@@ -26,6 +26,7 @@ _HOMES = {
     "Detector": ".inference.detector",
     "RepPointsDetector": ".models.detector",
     "RepPointsHead": ".head.head",
+    "Runner": ".engine.runner",  # mmdet's train script looks for a `runner_type` here
     "TimmBackbone": ".models.timm_backbone",
 }
 

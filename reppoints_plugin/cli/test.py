@@ -60,8 +60,7 @@ def run(args: argparse.Namespace) -> int:
     scores = runner.test()
     if runner.rank == 0:
         write_json(folder / METRICS, scores, indent=2)
-    tables = [getattr(metric, "table", "") for metric in runner.test_evaluator.metrics]
     files = common.written(folder, [METRICS, PREDICTIONS])
     pictures = f"Pictures in {args.show_dir}" if args.show_dir else ""
-    announce(*tables, *common.score_lines(scores), files, pictures)
+    announce(*common.score_lines(scores), files, pictures)
     return 0

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         config.auto_scale_lr.enable = True
     if args.resume:
         config.resume = True
-        # mmengine resumes from `load_from`, but a run that starts over must still fine-tune from it.
+        # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
         config.fine_tune_from = config.get("load_from")
         config.load_from = None if args.resume == "auto" else args.resume
     _train(config, args.data)

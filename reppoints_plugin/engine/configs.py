@@ -4,6 +4,7 @@ import copy
 import difflib
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def find_config(name: str | Path) -> Path:
 
 
 def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
-    """Read a config and its bases, and apply `options` such as {'optim_wrapper.optimizer.lr': 1}."""
+    """Read a config and its bases, and apply `options` such as {'train_cfg.max_epochs': 1}."""
     path = find_config(name)
     try:
         with warnings.catch_warnings():
@@ -50,6 +51,19 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> C
             del entry["_scope_"]
     config.setdefault("default_scope", "mmdet")
     return config
+
+
+@contextmanager
+def building(part: str) -> Iterator[None]:
+    """Report an unknown type or argument in a part of the config as the user's mistake."""
+    try:
+        yield
+    except (KeyError, TypeError, AssertionError) as error:
+        cause = str(error.args[0] if error.args else type(error).__name__).split(". ")[0]
+        raise UserError(
+            f"The config's {part} cannot be built: {cause}. Check the spelling; to replace an "
+            "inherited entry with one of another type, add _delete_=True to it."
+        ) from error
 
 
 def entries(value: Any) -> Iterator[Any]:

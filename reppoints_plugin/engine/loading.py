@@ -13,7 +13,7 @@ from torch import nn
 from ..errors import UserError
 from ..registry import MODELS
 from .checkpoints import Checkpoint, read_checkpoint
-from .configs import load_config
+from .configs import building, load_config
 from .data_setup import configured_classes, set_num_classes
 from .stored_config import stored_config
 
@@ -38,7 +38,8 @@ def load_model(
     if classes:
         set_num_classes(settings, len(classes))
     init_default_scope("mmdet")
-    model = revert_sync_batchnorm(MODELS.build(settings.model))
+    with building("model"):
+        model = revert_sync_batchnorm(MODELS.build(settings.model))
     load_exactly(model, saved)
     try:
         model.to(torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))

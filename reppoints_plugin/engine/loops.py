@@ -109,6 +109,9 @@ class TrainLoop(EpochBasedTrainLoop):
             if stop and step != steps[-1]:
                 runner.save_progress()
                 raise KeyboardInterrupt
+        # Each process keeps its own batch-norm statistics. All must score those that are saved.
+        for buffer in runner.model.buffers():
+            dist.broadcast(buffer)
         runner.call_hook("after_train_epoch")
         self._epoch += 1
         self.interrupted = _anywhere(self.interrupted)[0]
@@ -197,7 +200,8 @@ class ValLoopWithLoss(ValLoop):
         with autocast(enabled=self.fp16):
             data = model.data_preprocessor(data_batch, False)
             inputs, samples = data["inputs"], data["data_samples"]
-            labelled, losses = self._labelled(samples), {}
+            labelled = self._labelled(samples)
+            losses: dict[str, Any] = {}
             if labelled and isinstance(model, RepPointsDetector):
                 outputs, losses = model.predict_and_loss(inputs, samples, labelled)
             else:

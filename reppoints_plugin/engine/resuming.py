@@ -41,7 +41,7 @@ def restore(runner: Any, checkpoint: Checkpoint, classes: tuple[str, ...]) -> No
 def _refuse_changes(runner: Any, checkpoint: Checkpoint, classes: tuple[str, ...]) -> None:
     """The saved schedule and optimiser would silently override new settings, or not fit them."""
     meta, steps = checkpoint.meta, len(runner.train_dataloader)
-    pairs: dict[str, tuple[Any, Any]] = {
+    pairs: dict[str, tuple[Any, ...]] = {
         "the classes": (checkpoint.classes or classes, classes),
         "the steps in an epoch (images / batch size / processes)": (
             meta.get("steps_per_epoch") or meta["iter"] // max(meta["epoch"], 1),

@@ -13,6 +13,16 @@ LAST, BEST = "last.pth", "best.pth"
 METRICS, CURVES, CONFIG = "metrics.json", "curves.png", "resolved_config.py"
 
 
+def create(folder: Path) -> None:
+    """Make the folder, if it is not there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"{folder}: cannot be used as a folder ({error.strerror}). Choose another --work-dir."
+        ) from error
+
+
 def refuse_overwrite(folder: Path, resume_from: Path | None) -> None:
     """Stop a run from replacing the checkpoints of another."""
     if resume_from is not None and resume_from.resolve().parent == folder.resolve():

@@ -22,10 +22,11 @@ from mmengine.runner.checkpoint import weights_to_cpu
 from .. import __version__
 from ..errors import UserError
 from ..files import atomic_write, write_json
+from ..models import weights  # noqa: F401 (registers hf:// for models that are not ours)
 from ..registry import RUNNERS
 from . import run_folder
 from .checkpoints import read_checkpoint, write_checkpoint
-from .configs import is_type, use_own
+from .configs import building, is_type
 from .console import ConsoleHook
 from .curves import draw_curves
 from .data_setup import use_own_readers
@@ -42,6 +43,10 @@ SCORE = "coco/bbox_mAP"  # picks best.pth
 @RUNNERS.register_module()
 class Runner(MMEngineRunner):
     """Writes `last.pth`, `best.pth`, `metrics.json` and `curves.png` after every epoch."""
+
+    _has_loaded: bool
+    _load_from: Any
+    _resume: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.history: list[dict[str, float]] = []  # one row of losses and scores for each epoch
@@ -60,6 +65,7 @@ class Runner(MMEngineRunner):
         cfg.setdefault("experiment_name", f"reppoints_{uuid.uuid4().hex[:8]}")
         cfg.setdefault("randomness", dict(seed=0))
         cfg.setdefault("default_hooks", {}).setdefault("checkpoint", None)
+        run_folder.create(Path(cfg.work_dir))
         return super().from_cfg(cfg)
 
     @property
@@ -93,6 +99,8 @@ class Runner(MMEngineRunner):
         for handler in logger.handlers:
             if not isinstance(handler, logging.FileHandler):
                 handler.setLevel(max(handler.level, logging.WARNING))
+                # mmengine warns once for every parameter that the config froze on purpose.
+                handler.addFilter(lambda record: "requires_grad=False" not in record.getMessage())
         return logger
 
     def setup_env(self, env_cfg: dict) -> None:
@@ -112,13 +120,11 @@ class Runner(MMEngineRunner):
 
     @staticmethod
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
-        """Read images with our loader. Configs keep mmcv's name, which DetInferencer looks for."""
-        if isinstance(dataloader, dict):
-            dataloader = copy.deepcopy(dataloader)
-            use_own(dataloader, "LoadImageFromFile")
-            if not dataloader.get("num_workers"):
-                dataloader["persistent_workers"] = False
-        return MMEngineRunner.build_dataloader(dataloader, *args, **kwargs)
+        """Let `num_workers=0` be set alone: torch refuses it beside `persistent_workers`."""
+        if isinstance(dataloader, dict) and not dataloader.get("num_workers"):
+            dataloader = dict(dataloader, persistent_workers=False)
+        with building("dataloader"):
+            return MMEngineRunner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_train_loop(self, loop: Any) -> Any:
         """Use the resumable loop."""
@@ -137,7 +143,13 @@ class Runner(MMEngineRunner):
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         """Build the optimiser."""
-        return super().build_optim_wrapper(fit_precision(optim_wrapper))
+        with building("optim_wrapper"):
+            return super().build_optim_wrapper(fit_precision(optim_wrapper))
+
+    def build_model(self, model: Any) -> Any:
+        """Build the model."""
+        with building("model"):
+            return super().build_model(model)
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         """Fit the learning rate to the batch size, and the warm-up to the run's length."""
@@ -183,6 +195,14 @@ class Runner(MMEngineRunner):
         with run_folder.occupied(self.folder) if dist.is_main_process() else nullcontext():
             return super().train()
 
+    def test(self) -> dict[str, float]:
+        """Score the test set, and print the COCO table."""
+        scores = super().test()
+        for metric in self.test_evaluator.metrics:
+            if dist.is_main_process() and getattr(metric, "table", ""):
+                print(metric.table, flush=True)
+        return scores
+
     def _init_model_weights(self) -> None:
         if self._load_from:  # the checkpoint has the backbone, so nothing is downloaded
             self.detector.backbone._is_init = True
@@ -219,7 +239,7 @@ class Runner(MMEngineRunner):
         return classes
 
     def record_validation(self, scores: dict[str, float]) -> None:
-        """Add scores to the newest row of the history, and keep the weights if they are the best."""
+        """Add scores to the history's newest row, and keep the weights if they are the best."""
         self.history[-1].update(to_plain(scores))
         self.validation_pending = False
         if self.best is self.history[-1]:

@@ -59,10 +59,10 @@ class RepPointsDetector(SingleStageDetector):
         maps = _probe(self.backbone, torch.zeros(1, 3, _PROBE, _PROBE))
         channels = [level.shape[1] for level in maps]
         neck = ConfigDict({"in_channels": channels, **neck})
-        if list(neck.in_channels) != channels:
+        if list(neck["in_channels"]) != channels:
             raise UserError(
-                f"model.neck.in_channels is {neck.in_channels}, but the backbone gives {channels}. "
-                "Leave it out, and it follows the backbone."
+                f"model.neck.in_channels is {neck['in_channels']}, but the backbone gives "
+                f"{channels}. Leave it out, and it follows the backbone."
             )
         self.neck = MODELS.build(neck)
         head = ConfigDict({**bbox_head, "train_cfg": train_cfg, "test_cfg": test_cfg})

@@ -103,7 +103,7 @@ class DeformRoIHead(StandardRoIHead):
                 points=points,
             )
             if rescale:
-                found = postprocess.rescaled(found, sample.scale_factor)
+                found = postprocess.rescaled(found, boxes.new_tensor(sample.scale_factor))
             instances = InstanceData(**found._asdict())
             instances = instances[instances.scores > self.test_cfg.score_thr]
             results.append(postprocess.suppress(instances, self.test_cfg))

@@ -1,0 +1,183 @@
+"""The commands as a user meets them."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import MICRO, train_command, untrained_checkpoint
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from reppoints_plugin.cli import main
+
+
+def run(*words):
+    return main(list(map(str, words)))
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture(scope="module")
+def scorable(shapes, checkpoint, tmp_path_factory):
+    """A checkpoint with the generated set's classes, whose detections hit a few objects."""
+    folder = tmp_path_factory.mktemp("scorable")
+    options = [f"load_from={checkpoint}", "model.test_cfg.score_thr=0"]
+    assert main(train_command(shapes, folder, options=options)) == 0
+    return folder / "last.pth"
+
+
+def test_help_and_import_are_quiet_and_leave_torch_alone():
+    code = (
+        "import sys, reppoints_plugin.cli as cli\n"
+        "try: cli.main(['--help'])\n"
+        "finally: assert not {'torch', 'mmdet'} & sys.modules.keys()"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("usage: reppoints")
+
+
+def test_pycocotools_alone_gives_the_reported_ap(shapes, scorable, tmp_path, capsys):
+    assert run("test", scorable, "--data", shapes, "--work-dir", tmp_path) == 0
+    assert "Average Precision  (AP) @[ IoU=0.50:0.95" in capsys.readouterr().out
+    truth = COCO(shapes / "annotations" / "test.json")
+    evaluation = COCOeval(truth, truth.loadRes(str(tmp_path / "predictions.json")), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    assert evaluation.stats[0] > 0
+    assert read(tmp_path / "metrics.json")["coco/bbox_mAP"] == pytest.approx(
+        evaluation.stats[0], abs=1e-6
+    )
+    assert len(read(tmp_path / "predictions.json")[0]["points"]) == 9
+
+
+def test_a_config_a_stored_config_and_data_give_one_result(shapes, scorable, tmp_path):
+    threshold = ["--cfg-options", "model.test_cfg.score_thr=0"]
+    assert run("test", scorable, "--split", "val", "--work-dir", tmp_path / "a") == 0
+    assert (
+        run(
+            "test",
+            MICRO,
+            scorable,
+            "--data",
+            shapes,
+            "--split",
+            "val",
+            "--work-dir",
+            tmp_path / "b",
+            *threshold,
+        )
+        == 0
+    )
+    assert read(tmp_path / "a" / "predictions.json") == read(tmp_path / "b" / "predictions.json")
+    scores = read(tmp_path / "a" / "metrics.json")
+    assert scores.items() <= read(scorable.parent / "metrics.json").items()
+
+
+def test_mmdets_flags_write_their_files(shapes, scorable, tmp_path):
+    flags = ["--tta", "--out", tmp_path / "all.pkl", "--show-dir", tmp_path / "drawn"]
+    assert run("test", scorable, "--work-dir", tmp_path, *flags) == 0
+    assert len(pickle.loads((tmp_path / "all.pkl").read_bytes())) == 3
+    assert len(list((tmp_path / "drawn").iterdir())) == 3
+
+
+def test_scoring_into_a_runs_folder_keeps_its_training_scores(scorable, tmp_path):
+    folder = shutil.copytree(scorable.parent, tmp_path / "run")
+    assert run("test", folder / "last.pth") == 0
+    assert read(folder / "metrics.json") == read(scorable.parent / "metrics.json")
+    assert (folder / "test_last" / "metrics.json").exists()
+
+
+def test_a_plain_mmdet_config_gets_the_one_reader(shapes, finished_run, tmp_path):
+    """Its validation file has a byte-order mark and other category ids, in another order."""
+    labels = read(shapes / "annotations" / "val.json")
+    for category in labels["categories"]:
+        category["id"] = 50 - category["id"]
+    for annotation in labels["annotations"]:
+        annotation["category_id"] = 50 - annotation["category_id"]
+    (tmp_path / "val.json").write_text(json.dumps(labels), encoding="utf-8-sig")
+    options = [
+        "model.bbox_head.num_classes=3",
+        *(f"{role}_dataloader.dataset.data_root={shapes}" for role in ("train", "val")),
+        *(f"{role}_dataloader.dataset.data_prefix.img=images" for role in ("train", "val")),
+        "train_dataloader.dataset.ann_file=annotations/train.json",
+        *(
+            f"{key}.ann_file={tmp_path}/val.json"
+            for key in ("val_dataloader.dataset", "val_evaluator")
+        ),
+    ]
+    assert (
+        run("train", MICRO, "--epochs", 2, "--work-dir", tmp_path, "--cfg-options", *options) == 0
+    )
+    assert read(tmp_path / "metrics.json") == read(finished_run / "metrics.json")
+
+
+def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    labels = read(data / "annotations" / "test.json")
+    triangle = next(kind["id"] for kind in labels["categories"] if kind["name"] == "triangle")
+    first = dict(labels["annotations"][0], category_id=triangle)
+    labels["annotations"] += [
+        dict(first, id=900 + i, bbox=[i % 15 * 4, i // 15 * 4, 5, 5]) for i in range(150)
+    ]
+    (data / "annotations" / "test.json").write_text(json.dumps(labels))
+    path = untrained_checkpoint(tmp_path / "model.pth", {"model.test_cfg.nms.iou_threshold": 0.95})
+    assert run("test", path, "--data", data, "--work-dir", tmp_path) == 0
+    assert "maxDets=300" in capsys.readouterr().out
+    assert len(read(tmp_path / "predictions.json")) > 3 * 100
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "reppoints-tiny_r81"], "Did you mean reppoints-tiny_r18"),
+        (
+            ["train", "reppoints-moment_r50_fpn-gn_head-gn_1x_coco"],
+            "data/coco/annotations/instances_train2017.json",
+        ),
+        (["train", MICRO, "--data", "nowhere"], "nowhere"),
+        (["train", "broken.py"], "SyntaxError"),
+        (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.type=FNP"], "FNP"),
+        (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.size=1"], "size"),
+        (
+            [
+                "train",
+                MICRO,
+                "--data",
+                "{shapes}",
+                "--cfg-options",
+                "optim_wrapper.optimizer.rate=1",
+            ],
+            "rate",
+        ),
+        (["train", MICRO, "--data", "{shapes}", "--work-dir", "broken.py"], "broken.py"),
+        (["test", "missing.pth"], "missing.pth: no such checkpoint"),
+        (["test", "{checkpoint}", "--out", "results.json"], ".pkl"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_status_2(
+    shapes, checkpoint, tmp_path, monkeypatch, capsys, words, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken.py").write_text("model = dict(")
+    assert run(*(str(word).format(shapes=shapes, checkpoint=checkpoint) for word in words)) == 2
+    error = capsys.readouterr().err
+    assert error.startswith("error: ")
+    assert message in error
+    assert error.count("\n") == 1
+
+
+def test_the_demo_trains_scores_and_draws(tmp_path, monkeypatch):
+    from reppoints_plugin.data import shapes
+
+    whole = shapes.write_shapes
+    monkeypatch.setattr(shapes, "write_shapes", lambda root: whole(root, train=8, val=3, test=2))
+    assert run("demo", "--work-dir", tmp_path, "--epochs", 1) == 0
+    assert "coco/bbox_mAP_50" in read(tmp_path / "test_best" / "metrics.json")
+    assert len(list((tmp_path / "pictures").iterdir())) == 2

@@ -1,0 +1,84 @@
+"""Runs in processes of their own: killed ones, and two under torchrun."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import assert_same_weights, train_command
+
+from reppoints_plugin.cli import main
+
+TOOLS = Path(__file__).parents[2] / "tools"
+ENVIRONMENT = dict(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_run_killed_twenty_times_ends_with_the_weights_of_an_unbroken_one(shapes, tmp_path):
+    script = Path(__file__).with_name("kill_and_resume.py")
+    command = train_command(shapes, "FOLDER", "--epochs", 8, "--resume")
+    result = subprocess.run(
+        [sys.executable, script, tmp_path, *command],
+        env=os.environ | ENVIRONMENT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    kills = json.loads((tmp_path / "kills.json").read_text())
+    assert len(kills) == 20
+    assert sum(kill["while_saving"] for kill in kills) >= 5
+    assert len({kill["resumed_from"] for kill in kills}) >= 4
+    assert not list((tmp_path / "killed").glob(".*.partial"))
+    for name in ("last.pth", "best.pth"):
+        assert_same_weights(tmp_path / "killed" / name, tmp_path / "whole" / name)
+
+
+def torchrun(tool, *arguments):
+    launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    result = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *launch,
+            "--local-addr=127.0.0.1",
+            TOOLS / tool,
+            *arguments,
+        ],
+        env=os.environ | ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_two_processes_train_and_score_an_odd_set_as_one_does(shapes, checkpoint, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    labels = json.loads((data / "annotations" / "train.json").read_text())
+    # With one image each a step, some steps give one process no objects.
+    empty = {image["id"] for image in labels["images"][:3]}
+    labels["annotations"] = [a for a in labels["annotations"] if a["image_id"] not in empty]
+    (data / "annotations" / "train.json").write_text(json.dumps(labels))
+
+    folder = tmp_path / "two"
+    options = [
+        "train_dataloader.batch_size=1",
+        "model.test_cfg.score_thr=0",
+        f"load_from={checkpoint}",
+    ]
+    command = train_command(data, folder, "--launcher", "pytorch", options=options)
+    screen = torchrun("train.py", *command[1:])
+    assert screen.count("Trained 2 epochs") == screen.count("epoch 2/2  loss") == 1
+    assert len(list(folder.glob("*/*.log"))) == 1
+
+    assert (
+        main(["test", str(folder / "last.pth"), "--split", "val", "--work-dir", str(tmp_path)]) == 0
+    )
+    two, one = (json.loads((f / "metrics.json").read_text()) for f in (folder, tmp_path))
+    assert one["coco/bbox_mAP_50"] > 0
+    assert {key: two[key] for key in one} == one
