@@ -1,0 +1,11 @@
+# MobileNetV3-Large from timm, for a CPU. Its depthwise filters take no weight decay.
+_base_ = "../finetune/reppoints-tiny_r18.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="reppoints_plugin.TimmBackbone",
+        model_name="mobilenetv3_large_100.ra_in1k",
+    )
+)
+optim_wrapper = dict(paramwise_cfg=dict(dwconv_decay_mult=0))

@@ -1,0 +1,19 @@
+# For your own data on a CPU: our best head and recipe on ResNet-18, 64 channels, 416 pixels.
+_base_ = "./reppoints-v1-tiny_r18_adamw.py"
+
+model = dict(
+    bbox_head=dict(
+        transform_method="exact_minmax",
+        loss_cls=dict(_delete_=True, type="QualityFocalLoss", use_sigmoid=True, beta=2.0),
+        loss_bbox_init=dict(_delete_=True, type="reppoints_plugin.SafeGIoULoss", loss_weight=1.0),
+        loss_bbox_refine=dict(_delete_=True, type="reppoints_plugin.SafeGIoULoss", loss_weight=2.0),
+    ),
+    train_cfg=dict(
+        init=dict(assigner=dict(pos_num=9), every_object=True),
+        refine=dict(
+            assigner=dict(_delete_=True, type="ATSSAssigner", topk=9, ignore_iof_thr=0.5),
+            every_object=True,
+        ),
+    ),
+    test_cfg=dict(nms=dict(iou_threshold=0.6)),
+)

@@ -1,0 +1,125 @@
+"""The shipped configs, and the examples of docs/extend.md."""
+
+import re
+from pathlib import Path
+
+import mmdet
+import pytest
+import torch
+from helpers import build, random_boxes, sample
+from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
+
+from reppoints_plugin.cli import main
+from reppoints_plugin.engine.configs import entries, load_config, shipped_configs
+from reppoints_plugin.engine.stored_config import to_plain
+
+MMDET_CONFIGS = sorted((Path(mmdet.__file__).parent / ".mim/configs/reppoints").glob("*.py"))
+COMPARED = [
+    "model",
+    "optim_wrapper",
+    "param_scheduler",
+    "auto_scale_lr",
+    *(f"{role}_{part}" for role in ("train", "val", "test") for part in ("cfg", "dataloader")),
+    "val_evaluator",
+    "test_evaluator",
+]
+WEIGHTS = {
+    "torchvision://resnet50": "hf://timm/resnet50.tv_in1k",
+    "torchvision://resnet101": "hf://timm/resnet101.tv_in1k",
+    "open-mmlab://resnext101_32x4d": "hf://timm/resnext101_32x4d.gluon_in1k",
+}
+DEFAULTS = dict(backend_args=None, allowed_border=-1, pos_weight=-1, debug=False, ignore_iof_thr=-1)
+
+
+def test_mmdet_has_ten_configs():
+    assert len(MMDET_CONFIGS) == 10
+
+
+@pytest.mark.parametrize("path", MMDET_CONFIGS, ids=lambda path: path.stem)
+def test_a_published_config_equals_mmdets_but_for_the_documented_differences(path):
+    ours, theirs = (
+        to_plain({key: config[key] for key in COMPARED})
+        for config in (load_config(path.stem), Config.fromfile(path))
+    )
+    model = theirs["model"]
+    for entry in (model, model["bbox_head"]):
+        entry["type"] = "reppoints_plugin." + entry["type"]
+    start = model["backbone"]["init_cfg"]
+    start["checkpoint"] = WEIGHTS[start["checkpoint"]]
+    assert model["neck"].pop("in_channels") == [256, 512, 1024, 2048]
+    assert model["bbox_head"].pop("point_strides") == [8, 16, 32, 64, 128]
+    theirs["auto_scale_lr"]["enable"] = True
+    for entry in entries(theirs):
+        for key, default in DEFAULTS.items():
+            assert entry.pop(key, default) == default
+    assert ours == theirs
+
+
+def step_and_predict(config):
+    """Take one optimiser step with untrained weights, and give the model and its detections."""
+    torch.manual_seed(0)
+    model = build(config.model)
+    model.bbox_head.init_weights()
+    optimiser = build_optim_wrapper(model, config.optim_wrapper)
+    before = model.bbox_head.reppoints_pts_init_out.weight.clone()
+
+    def batch():
+        image = torch.randint(256, (3, 64, 96), dtype=torch.uint8)
+        return dict(
+            inputs=[image],
+            data_samples=[sample(random_boxes(2, 0, (64, 96), (20, 50)), shape=(64, 96))],
+        )
+
+    assert model.train_step(batch(), optimiser)["loss"].isfinite()
+    assert not torch.equal(before, model.bbox_head.reppoints_pts_init_out.weight)
+    for settings in (model.bbox_head.test_cfg, model.final_test_cfg):
+        settings.update(score_thr=-1, min_bbox_size=-1, nms_pre=20)
+    with torch.no_grad():
+        found = model.eval().test_step(batch())[0].pred_instances
+    assert len(found) > 0
+    assert found.points.shape == (len(found), 9, 2)
+    return model
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_trains_a_step_and_predicts(name):
+    config = load_config(name)
+    if "Timm" in config.model.backbone.type:
+        pytest.importorskip("timm")
+    strides = step_and_predict(config).bbox_head.point_strides
+    assert strides == (4, 8, 16, 32, 64, 128)["stride4" not in name :]
+
+
+def test_every_pretrained_name_is_one_of_timms():
+    timm = pytest.importorskip("timm")
+    for name in shipped_configs():
+        backbone = load_config(name).model.backbone
+        source = backbone.get("model_name") or (backbone.get("init_cfg") or {}).get("checkpoint")
+        assert source is None or source.removeprefix("hf://timm/") in timm.list_pretrained()
+
+
+def test_the_configs_command_lists_each_with_a_description(capsys):
+    assert main(["configs"]) == 0
+    listing = capsys.readouterr().out
+    for name, path in shipped_configs().items():
+        assert path.read_text().startswith("# ")
+        assert f"  {name}\n" in listing
+
+
+def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
+    pytest.importorskip("timm")
+    guide = (Path(__file__).parents[1] / "docs" / "extend.md").read_text()
+    files = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", guide, re.DOTALL))
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    models = {
+        name: step_and_predict(load_config(tmp_path / name))
+        for name, text in files.items()
+        if "_base_" in text
+    }
+    assert models["my_backbone.py"].backbone.model_name.startswith("regnety")
+    assert type(models["my_mmdet_backbone.py"].backbone).__name__ == "MobileNetV2"
+    assert models["my_converter.py"].bbox_head.transform_method == "trimmed"
+    assert type(models["my_loss.py"].bbox_head.criterion.loss_refine).__name__ == "BalancedL1Loss"
