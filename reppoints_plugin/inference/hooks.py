@@ -85,7 +85,8 @@ class DrawHook(Hook):
         axes = figure.add_axes((0, 0, 1, 1))
         axes.set_axis_off()
         axes.imshow(picture)
-        pyplot.get_current_fig_manager().set_window_title(title)
+        if figure.canvas.manager is not None:
+            figure.canvas.manager.set_window_title(title)
         if self.wait_time > 0:
             pyplot.pause(self.wait_time)
         else:
@@ -95,5 +96,6 @@ class DrawHook(Hook):
 def _can_open_windows() -> bool:
     # Without a display, matplotlib falls back on drawing to files, and shows nothing.
     figure = pyplot.figure()
+    toolkit = figure.canvas.required_interactive_framework  # Closing the figure resets this.
     pyplot.close(figure)
-    return figure.canvas.required_interactive_framework is not None
+    return toolkit is not None

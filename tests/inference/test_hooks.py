@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from PIL import Image
@@ -49,7 +50,7 @@ def test_show_without_a_display_points_to_show_dir():
 def test_show_puts_the_drawn_picture_in_a_window(make_detector, photo, tmp_path, monkeypatch):
     pyplot.switch_backend("agg")
     shown = []
-    monkeypatch.setattr(hooks, "_can_open_windows", lambda: True)
+    monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", "tk")
     monkeypatch.setattr(pyplot, "pause", lambda s: shown.append((s, pyplot.gca().images[0])))
     Image.fromarray(photo(330, 200)).save(tmp_path / "a.png")
     detector = make_detector()
