@@ -64,7 +64,9 @@ def main() -> None:
         return session.run(["boxes", "scores", "labels"], {"image": image})
 
     truth, cpu = COCO(args.annotations), torch.device("cpu")
-    images = [read_image(args.images / image["file_name"]) for image in truth.dataset["images"][:30]]
+    images = [
+        read_image(args.images / image["file_name"]) for image in truth.dataset["images"][:30]
+    ]
     print(f"{machine(cpu)}, onnxruntime {onnxruntime.__version__}")
     for name, model in (("PyTorch", in_pytorch), ("ONNX Runtime", in_onnx_runtime)):
         score = average_precision(model, classes, truth, args.images)

@@ -62,27 +62,25 @@ class TrainLoop(EpochBasedTrainLoop):
         """Train, validate and save, epoch by epoch."""
         runner = self.runner
         runner.call_hook("before_train")
-        if runner.validation_pending:
-            self._finish_epoch()
+        self._validate()  # for a run that was stopped during validation
         while self._epoch < self._max_epochs and not self.stop_training:
             with self._deferring_interrupts():
                 self.run_epoch()
-            self._finish_epoch()
+                self._decide_current_val_interval()
+                due = self._epoch % self.val_interval == 0 or self._epoch == self._max_epochs
+                begun = runner.val_loop is not None and self._epoch >= self.val_begin
+                runner.validation_pending = due and begun
+                runner.save_progress()  # first, so that no fault in validation costs the epoch
+            if _anywhere(self.interrupted)[0]:
+                raise KeyboardInterrupt
+            self._validate()
         runner.call_hook("after_train")
         return runner.model
 
-    def _finish_epoch(self) -> None:
-        runner = self.runner
-        self._decide_current_val_interval()
-        due = self._epoch % self.val_interval == 0 or self._epoch == self._max_epochs
-        runner.validation_pending = bool(runner.val_loop and due and self._epoch >= self.val_begin)
-        try:
-            if runner.validation_pending and not self.interrupted:
-                runner.record_validation(runner.val_loop.run())
-        finally:  # whatever stops validation, the epoch's training is kept
-            runner.save_progress()
-        if self.interrupted:
-            raise KeyboardInterrupt
+    def _validate(self) -> None:
+        if self.runner.validation_pending:
+            self.runner.record_validation(self.runner.val_loop.run())
+            self.runner.save_progress()
 
     def run_epoch(self) -> None:
         """Run the steps of this epoch that are still to do."""
@@ -114,7 +112,6 @@ class TrainLoop(EpochBasedTrainLoop):
             dist.broadcast(buffer)
         runner.call_hook("after_train_epoch")
         self._epoch += 1
-        self.interrupted = _anywhere(self.interrupted)[0]
 
     def _step(self, step: int, batch: Any) -> bool:
         """Train on one batch, and say whether to stop now."""
@@ -174,21 +171,18 @@ class ValLoopWithLoss(ValLoop):
         runner = self.runner
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        scores: dict[str, float] = {}
-        try:
-            runner.model.eval()
-            self.losses: list[dict[str, float]] = []
-            for step, batch in enumerate(self.dataloader):
-                self.run_iter(step, batch)
-            images = len(self.dataloader.dataset)
-            scores = self.evaluator.evaluate(images)
-            # Collecting drops the repeated images that even out the processes' shares.
-            total: Counter = Counter()
-            for losses in dist.collect_results(self.losses, images, "gpu") or []:
-                total.update(losses)
-            scores.update({f"val/{name}": value / images for name, value in total.items()})
-        finally:  # weight averaging swaps its weights back here
-            runner.call_hook("after_val_epoch", metrics=scores)
+        runner.model.eval()
+        self.losses: list[dict[str, float]] = []
+        for step, batch in enumerate(self.dataloader):
+            self.run_iter(step, batch)
+        images = len(self.dataloader.dataset)
+        scores = self.evaluator.evaluate(images)
+        # Collecting drops the repeated images that even out the processes' shares.
+        total: Counter = Counter()
+        for losses in dist.collect_results(self.losses, images, "gpu") or []:
+            total.update(losses)
+        scores.update({f"val/{name}": value / images for name, value in total.items()})
+        runner.call_hook("after_val_epoch", metrics=scores)
         runner.call_hook("after_val")
         return scores
 

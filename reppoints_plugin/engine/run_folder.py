@@ -28,10 +28,9 @@ def refuse_overwrite(folder: Path, resume_from: Path | None) -> None:
     if resume_from is not None and resume_from.resolve().parent == folder.resolve():
         return
     if any((folder / name).exists() for name in (LAST, BEST, "last_checkpoint")):
-        raise UserError(
-            f"{folder}: already holds a run. Continue that one with --resume, or choose another "
-            "--work-dir."
-        )
+        resumable = resume_source(folder, True, None)
+        advice = "Continue that one with --resume, or choose" if resumable else "Choose"
+        raise UserError(f"{folder}: already holds a run. {advice} another --work-dir.")
 
 
 def resume_source(folder: Path, resume: bool, load_from: str | None) -> Path | None:

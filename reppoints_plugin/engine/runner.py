@@ -34,7 +34,7 @@ from .devices import fit_precision, on_cpu
 from .loading import load_exactly, load_for_fine_tuning
 from .loops import TrainLoop, ValLoopWithLoss
 from .resuming import restore
-from .schedule import shorten_warm_up
+from .schedule import require_epochs, shorten_warm_up
 from .stored_config import to_plain
 
 SCORE = "coco/bbox_mAP"  # picks best.pth
@@ -129,8 +129,7 @@ class Runner(MMEngineRunner):
     def build_train_loop(self, loop: Any) -> Any:
         """Use the resumable loop."""
         if isinstance(loop, dict):
-            if not (is_type(loop, "EpochBasedTrainLoop") or loop.get("by_epoch")):
-                raise UserError("train_cfg: runs count in epochs. Use type='EpochBasedTrainLoop'.")
+            require_epochs(loop)
             loop = {k: v for k, v in loop.items() if k not in ("by_epoch", "_scope_")}
             loop["type"] = TrainLoop
         return super().build_train_loop(loop)
@@ -186,10 +185,9 @@ class Runner(MMEngineRunner):
     def train(self) -> Any:
         """Train in a folder that holds no other run."""
         source = run_folder.resume_source(self.folder, self._resume, self._load_from)
+        run_folder.refuse_overwrite(self.folder, source)
         if self._resume and source is None:
             self.say(f"{self.folder} has nothing to resume, so training starts from the beginning.")
-        else:
-            run_folder.refuse_overwrite(self.folder, source)
         self._resume = source is not None
         self._load_from = source or self._load_from or self.cfg.get("fine_tune_from")
         with run_folder.occupied(self.folder) if dist.is_main_process() else nullcontext():

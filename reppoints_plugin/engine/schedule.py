@@ -4,13 +4,21 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ..errors import UserError
 from .configs import entries, is_type
 
 WARM_UP_SHARE = 0.2  # of all steps, at most
 
 
+def require_epochs(train_cfg: dict) -> None:
+    """Refuse a training loop that does not count in epochs."""
+    if not (is_type(train_cfg, "EpochBasedTrainLoop") or train_cfg.get("by_epoch")):
+        raise UserError("train_cfg: runs count in epochs. Use type='EpochBasedTrainLoop'.")
+
+
 def set_epochs(config: Config, epochs: int) -> None:
     """Change the run's length, and move everything that is counted in epochs along with it."""
+    require_epochs(config.train_cfg)
     ratio = epochs / config.train_cfg.max_epochs
     config.train_cfg.max_epochs = epochs
     for scheduler in entries(config.get("param_scheduler")):

@@ -17,6 +17,7 @@ from ..head.head import RepPointsHead
 from ..head.point_sets import FirstPass
 from ..ops.group_norm import speed_up_group_norm
 from ..registry import MODELS
+from .folded_norm import fold_frozen_norms
 
 _PROBE = 256  # the side of the blank image that measures channels and strides
 _IMAGENET = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
@@ -85,6 +86,7 @@ class RepPointsDetector(SingleStageDetector):
             and isinstance(module, DeformConv2d | ModulatedDeformConv2d)
             for module in self.modules()
         )
+        fold_frozen_norms(self.backbone)
         speed_up_group_norm(self.neck)
         if self.channels_last and get_device() == "cpu":  # or every step would reorder them
             self.backbone.to(memory_format=torch.channels_last)

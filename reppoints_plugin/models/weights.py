@@ -17,7 +17,7 @@ def downloading(name: str, without: str) -> Iterator[None]:
     """Turn a failed download into advice. `without` is the option that skips the weights."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the hub's client and its HTTP library share no base class
         raise UserError(
             f"{name}: the pretrained weights could not be downloaded from huggingface.co "
             f"({type(error).__name__}). Check the name and the connection. For an offline machine, "

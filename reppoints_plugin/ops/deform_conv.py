@@ -81,8 +81,6 @@ class DeformConv2d(MMCVDeformConv2d):
         if backend not in BACKENDS:
             raise UserError(f"backend={backend!r} is unknown. Use one of {', '.join(BACKENDS)}.")
         self.backend = backend
-        # mmcv's kernel refuses a batch that this does not divide, and 1 divides them all.
-        self.im2col_step = 1
 
     @property
     def gathers(self) -> bool:
@@ -97,6 +95,8 @@ class DeformConv2d(MMCVDeformConv2d):
             return deform_conv2d(x, offset, self.weight, self.stride, self.padding, self.dilation)
         # mmcv's kernel needs contiguous full-precision input, and crashes on NaN offsets.
         x, offset = (value.to(self.weight.dtype).contiguous() for value in (x, offset))
+        # It also refuses a batch that its step does not divide.
+        self.im2col_step = max(step for step in range(1, 33) if len(x) % step == 0)
         with torch.autocast(x.device.type, enabled=False):
             output = super().forward(x, offset.nan_to_num(0.0, 0.0, 0.0))
         return output.masked_fill(~offset.isfinite().all(dim=1, keepdim=True), torch.nan)

@@ -141,10 +141,13 @@ class _SampleAndProject(torch.autograd.Function):
         rows, index, weight, matrix = ctx.saved_tensors
         by_rows, by_weight = torch.zeros_like(rows), torch.empty_like(weight)
         by_matrix = rows.new_zeros(matrix.shape)
+        wants_rows, _, wants_weight, wants_matrix = ctx.needs_input_grad
         for block in _blocks(len(index), matrix):
-            columns = _gather(rows, index[block], weight[block])
-            by_matrix += columns.to(matrix.dtype).T @ gradient[block]
-            samples = (gradient[block] @ matrix.T).view(-1, rows.shape[1]).to(rows.dtype)
-            _scatter(by_rows, index[block], weight[block], samples)
-            by_weight[block] = _weight_gradient(rows, index[block], samples)
+            if wants_matrix:
+                columns = _gather(rows, index[block], weight[block])
+                by_matrix += columns.to(matrix.dtype).T @ gradient[block]
+            if wants_rows or wants_weight:
+                samples = (gradient[block] @ matrix.T).view(-1, rows.shape[1]).to(rows.dtype)
+                _scatter(by_rows, index[block], weight[block], samples)
+                by_weight[block] = _weight_gradient(rows, index[block], samples)
         return by_rows, None, by_weight, by_matrix

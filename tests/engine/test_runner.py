@@ -146,6 +146,12 @@ def test_a_run_is_never_overwritten(shapes, finished_run, tmp_path, capsys, flag
         assert (folder / name).read_bytes() == (finished_run / name).read_bytes()
 
 
+def test_resume_does_not_start_over_on_top_of_a_lone_best(shapes, finished_run, tmp_path):
+    shutil.copy(finished_run / "best.pth", tmp_path)
+    assert main(train_command(shapes, tmp_path, "--resume", "--seed", 1)) == 2
+    assert_same_weights(tmp_path / "best.pth", finished_run / "best.pth")
+
+
 def test_two_runs_cannot_share_a_folder(shapes, tmp_path, capsys):
     with occupied(tmp_path):
         assert main(train_command(shapes, tmp_path)) == 2
