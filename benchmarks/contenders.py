@@ -28,7 +28,6 @@ PUBLISHED = {
     "v2": "reppoints-v2_r50_fpn_giou_1x_coco",
     "ours": "reppoints_r50",
 }
-WIDTH = 64
 
 
 def use_model(recipe: Config, name: str) -> None:
@@ -44,12 +43,12 @@ def use_model(recipe: Config, name: str) -> None:
         source = load_config(PUBLISHED.get(name, name))
     model = copy.deepcopy(source.model)
     model.backbone = recipe.model.backbone
-    model.neck.out_channels = WIDTH
+    model.neck.out_channels = width = recipe.model.neck.out_channels
     for key in {"in_channels", "feat_channels", "point_feat_channels"} & set(model.bbox_head):
-        model.bbox_head[key] = WIDTH
+        model.bbox_head[key] = width
     if model.get("roi_head"):
-        model.roi_head.fc_channels = 4 * WIDTH
-        model.roi_head.train_cfg.sampler.num = WIDTH
+        model.roi_head.fc_channels = 4 * width
+        model.roi_head.train_cfg.sampler.num = width
     recipe.model = model
 
 
