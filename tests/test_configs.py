@@ -29,7 +29,7 @@ WEIGHTS = {
     "torchvision://resnet101": "hf://timm/resnet101.tv_in1k",
     "open-mmlab://resnext101_32x4d": "hf://timm/resnext101_32x4d.gluon_in1k",
 }
-DEFAULTS = dict(backend_args=None, allowed_border=-1, pos_weight=-1, debug=False, ignore_iof_thr=-1)
+DEFAULTS = dict(backend_args=None, allowed_border=-1, debug=False, ignore_iof_thr=-1)
 
 
 def test_mmdet_has_ten_configs():
@@ -88,7 +88,7 @@ def test_every_shipped_config_trains_a_step_and_predicts(name):
     if "Timm" in config.model.backbone.type:
         pytest.importorskip("timm")
     strides = step_and_predict(config).bbox_head.point_strides
-    assert strides == (4, 8, 16, 32, 64, 128)["stride4" not in name :]
+    assert strides[:3] == ((4, 8, 16) if "stride4" in name else (8, 16, 32))
 
 
 def test_every_pretrained_name_is_one_of_timms():

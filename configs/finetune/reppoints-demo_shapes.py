@@ -10,11 +10,10 @@ model = dict(
     ),
 )
 train_dataloader = _base_.train_dataloader
-train_dataloader.update(batch_size=4, num_workers=0)
+train_dataloader.update(num_workers=0, persistent_workers=False)
 train_dataloader["dataset"]["pipeline"][2]["scale"] = (160, 160)
 val_dataloader = _base_.val_dataloader
-val_dataloader["num_workers"] = 0
+val_dataloader.update(num_workers=0, persistent_workers=False)
 val_dataloader["dataset"]["pipeline"][1]["scale"] = (160, 160)
 test_dataloader = val_dataloader
-auto_scale_lr = dict(base_batch_size=4)
 optim_wrapper = dict(optimizer=dict(lr=3e-3), paramwise_cfg=None)

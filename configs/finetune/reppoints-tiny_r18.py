@@ -1,13 +1,8 @@
-# For your own data on a CPU: our best head and recipe on ResNet-18, at 416 pixels.
+# For your own data on a CPU: our best head on ResNet-18, 64 channels, 416 pixels, AdamW.
 _base_ = "./reppoints-v1-tiny_r18_adamw.py"
 
 model = dict(
-    neck=dict(out_channels=96),
     bbox_head=dict(
-        in_channels=96,
-        feat_channels=96,
-        point_feat_channels=96,
-        stacked_convs=2,
         # Points that start spread out and bound the box put the refine stage's taps on its edges.
         transform_method="minmax",
         center_init=False,
@@ -25,6 +20,3 @@ model = dict(
     ),
     test_cfg=dict(nms=dict(iou_threshold=0.6)),
 )
-# A few hundred images give few steps, and a small batch gives more.
-train_dataloader = dict(batch_size=2)
-auto_scale_lr = dict(base_batch_size=2)

@@ -1,10 +1,10 @@
-# For your own data on a GPU: the same head and recipe on ResNet-50, at full width and size.
+# For your own data on a GPU: the same head on ResNet-50, at full width and size.
 _base_ = "./reppoints-tiny_r18.py"
 
 model = dict(
     backbone=dict(depth=50, init_cfg=dict(checkpoint="hf://timm/resnet50.tv_in1k")),
     neck=dict(out_channels=256),
-    bbox_head=dict(in_channels=256, feat_channels=256, point_feat_channels=256, stacked_convs=3),
+    bbox_head=dict(in_channels=256, feat_channels=256, point_feat_channels=256),
 )
 train_dataloader = _base_.train_dataloader
 train_dataloader["num_workers"] = 2

@@ -39,9 +39,10 @@ model = dict(
         loss_bbox_refine=dict(type="SmoothL1Loss", beta=0.11, loss_weight=1.0),
     ),
     train_cfg=dict(
-        init=dict(assigner=dict(type="PointAssigner", scale=4, pos_num=1)),
+        init=dict(assigner=dict(type="PointAssigner", scale=4, pos_num=1), pos_weight=-1),
         refine=dict(
-            assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4, min_pos_iou=0)
+            assigner=dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4, min_pos_iou=0),
+            pos_weight=-1,
         ),
     ),
     test_cfg=dict(

@@ -20,13 +20,11 @@ _CPU_PAIRS, _GPU_PAIRS = 2**18, 2**24
 
 
 class Scene(NamedTuple):
-    """One image: its own N cells with a box and class logits each, and its G > 0 objects."""
+    """One image: its own N cells with a box each, and its G > 0 objects."""
 
     grid: Grid
     cell_boxes: Tensor  # (N, 4)
-    logits: Tensor  # (N, classes)
     boxes: Tensor  # (G, 4)
-    labels: Tensor  # (G,)
 
     def blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the objects a block at a time, as their indices (g,) and boxes (g, 4)."""
@@ -100,7 +98,7 @@ class PointAssigner:
         middle = centres(scene.boxes)
         size = (scene.boxes[:, 2:] - scene.boxes[:, :2]).clamp(min=1e-6)
         octave = (size / self.scale).log2().mean(dim=1).trunc()
-        home = torch.zeros_like(scene.labels)
+        home = torch.zeros_like(octave, dtype=torch.long)
         for stride in grid.strides[1:]:
             home += octave >= int(math.log2(stride))
 
@@ -185,32 +183,6 @@ class ATSSAssigner:
         return _settle(claims, scene)
 
 
-@dataclass(frozen=True)
-class TaskAlignedAssigner:
-    """Task-aligned assignment (Feng et al., 2021).
-
-    Each object claims the `topk` cells inside it with the highest score^alpha · IoU^beta.
-    """
-
-    topk: int = 13
-    alpha: float = 1.0
-    beta: float = 6.0
-
-    def __call__(self, scene: Scene) -> Tensor:
-        claims = []
-        log_scores = torch.nn.functional.logsigmoid(scene.logits).T
-        for objects, boxes in scene.blocks():
-            overlap = iou(boxes[:, None], scene.cell_boxes[None])
-            # In logarithms, as the sixth power of a small overlap would underflow.
-            merit = self.alpha * log_scores[scene.labels[objects]] + self.beta * overlap.log()
-            merit = torch.where(_inside(scene.grid.centres, boxes[:, None]), merit, -math.inf)
-            merit, cells = merit.topk(min(self.topk, merit.shape[1]))
-            bids = torch.where(merit > -math.inf, overlap.gather(1, cells), -math.inf)
-            claims.append(Claims(objects[:, None], cells, bids))
-        return _settle(claims, scene)
-
-
 ASSIGNERS: dict[str, type[Assigner]] = {
-    assigner.__name__: assigner
-    for assigner in (PointAssigner, MaxIoUAssigner, ATSSAssigner, TaskAlignedAssigner)
+    assigner.__name__: assigner for assigner in (PointAssigner, MaxIoUAssigner, ATSSAssigner)
 }

@@ -54,13 +54,13 @@ class Criterion(nn.Module):
 
         # Before any point has moved, a cell stands for a square around it.
         squares = torch.cat([grid.centres - unit / 2, grid.centres + unit / 2], dim=1)
-        owners = self.init_stage(grid, squares.expand(images, -1, -1), logits.detach(), batch)
+        owners = self.init_stage(grid, squares.expand(images, -1, -1), batch)
         where = _positives(owners)
         initial = to_boxes(first.initial.flatten(0, 1)[where])
         loss_init = box_loss(self.loss_init, initial, owners, where)
 
         with torch.no_grad():
-            owners = self.refine_stage(grid, to_boxes(first.initial), logits.detach(), batch)
+            owners = self.refine_stage(grid, to_boxes(first.initial), batch)
         where = _positives(owners)
         refined = to_boxes(first.refine(where))
         matched = owners.flatten()[where]

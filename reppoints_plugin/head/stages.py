@@ -47,13 +47,13 @@ class Stage:
             ) from error
 
     @torch.no_grad()
-    def __call__(self, grid: Grid, boxes: Tensor, logits: Tensor, batch: list[Objects]) -> Tensor:
+    def __call__(self, grid: Grid, boxes: Tensor, batch: list[Objects]) -> Tensor:
         """Give each cell (B, N) its object's index in the whole batch, `NEGATIVE` or `IGNORED`."""
         owners = torch.full(boxes.shape[:2], IGNORED, device=boxes.device)
         first_object = 0
         for image, objects in enumerate(batch):
             own, cells = grid.within(objects.pad_shape)
-            scene = Scene(own, boxes[image, cells], logits[image, cells], *objects[:2])
+            scene = Scene(own, boxes[image, cells], objects.boxes)
             found = torch.full_like(cells, NEGATIVE)
             if len(objects.boxes):
                 found = self.assigner(scene)

@@ -23,12 +23,11 @@ def scene_of(boxes, seed=0):
     generator = torch.Generator().manual_seed(seed)
     reach = GRID.cell_strides[:, None] * (1 + 2 * torch.rand(751, 4, generator=generator))
     cell_boxes = GRID.centres.repeat(1, 2) + reach * torch.tensor([-1, -1, 1, 1])
-    logits = torch.randn(751, 3, generator=generator)
-    return Scene(GRID, cell_boxes, logits, boxes, torch.arange(len(boxes)) % 3)
+    return Scene(GRID, cell_boxes, boxes)
 
 
 def mmdets(assigner, priors, scene, *extra):
-    truth = InstanceData(bboxes=scene.boxes, labels=scene.labels)
+    truth = InstanceData(bboxes=scene.boxes, labels=torch.zeros(len(scene.boxes)).long())
     return assigner.assign(InstanceData(priors=priors), *extra, truth).gt_inds - 1
 
 
@@ -60,26 +59,6 @@ def test_atss_assigner_equals_mmdets(seed):
 
 
 @seeds
-def test_task_aligned_assigner_equals_mmdets(seed):
-    scene = scene_of(random_boxes(12, seed, sizes=(40, 120)), seed)
-    cells = InstanceData(
-        priors=GRID.centres.repeat(1, 2), bboxes=scene.cell_boxes, scores=scene.logits.sigmoid()
-    )
-    # mmdet ranks all cells and then drops those outside, so compare where all count.
-    truth = InstanceData(bboxes=scene.boxes, labels=scene.labels)
-    expected = mmdet.TaskAlignedAssigner(751).assign(cells, truth).gt_inds - 1
-    assert torch.equal(assigners.TaskAlignedAssigner(751)(scene), expected)
-
-
-def test_task_aligned_assigner_takes_the_best_cells_inside_the_object():
-    scene = scene_of(torch.tensor([[36.0, 36, 60, 52]]))
-    scene = scene._replace(cell_boxes=scene.boxes.expand(751, 4), logits=torch.zeros(751, 3))
-    scene.logits[[5 * 28 + 6, 6 * 28 + 7, 0], 0] = torch.tensor([1.0, 2.0, 9.0])  # 0 is outside
-    owners = assigners.TaskAlignedAssigner(topk=2)(scene)
-    assert GRID.centres[owners == 0].tolist() == [[48, 40], [56, 48]]
-
-
-@seeds
 def test_iou_equals_mmdets(seed):
     first, second = random_boxes(30, seed), random_boxes(20, seed + 9)
     assert torch.equal(assigners.iou(first[:, None], second[None]), bbox_overlaps(first, second))
@@ -88,7 +67,7 @@ def test_iou_equals_mmdets(seed):
 @seeds
 @pytest.mark.parametrize(
     "assigner",
-    [assigners.PointAssigner(4, 9), assigners.ATSSAssigner(), assigners.TaskAlignedAssigner()],
+    [assigners.PointAssigner(4, 9), assigners.ATSSAssigner()],
     ids=lambda assigner: type(assigner).__name__,
 )
 def test_every_object_is_served_among_twins_and_specks(seed, assigner):
@@ -115,7 +94,7 @@ def test_cells_on_a_crowd_are_ignored_when_asked():
     scene = scene_of(torch.tensor([[8.0, 8, 48, 48]]))
     crowd = torch.tensor([[100.0, 0, 224, 160]])
     stage = Stage("refine", dict(assigner=dict(type="ATSSAssigner", ignore_iof_thr=0.5)))
-    objects = Objects(scene.boxes, scene.labels, crowd, (160, 224))
-    (owners,) = stage(GRID, scene.cell_boxes[None], scene.logits[None], [objects])
+    objects = Objects(scene.boxes, torch.tensor([0]), crowd, (160, 224))
+    (owners,) = stage(GRID, scene.cell_boxes[None], [objects])
     assert owners[10 * 28 + 20] == IGNORED  # the cell at (160, 80)
     assert owners[15 * 28 + 2] == NEGATIVE  # the cell at (16, 120)

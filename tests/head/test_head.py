@@ -132,8 +132,8 @@ def test_loss_is_the_same_in_eval_mode():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, dict(V2, refine=ATSS), dict(init=ATSS, refine=dict(type="TaskAlignedAssigner"))],
-    ids=["v1", "v2", "task aligned"],
+    [{}, dict(V2, refine=ATSS), dict(init=MAX_IOU)],
+    ids=["v1", "v2", "anchors"],
 )
 def test_every_tensor_is_made_on_the_inputs_device_and_assignment_never_waits(options, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it has no meta mode
@@ -145,7 +145,7 @@ def test_every_tensor_is_made_on_the_inputs_device_and_assignment_never_waits(op
         boxes, labels = torch.empty(5, 4, device="meta"), torch.empty(5, device="meta").long()
         batch = [Objects(boxes, labels, boxes[:0], shape) for shape in ((160, 224), (64, 96))]
         for stage in (head.criterion.init_stage, head.criterion.refine_stage):
-            owners = stage(first.grid, head.to_boxes(first.initial), first.logits, batch)
+            owners = stage(first.grid, head.to_boxes(first.initial), batch)
             assert owners.device.type == "meta"
             assert owners.shape == (2, 751)
 
@@ -172,9 +172,7 @@ def test_two_objects_in_one_cell_share_it_only_in_plain_v1(every_object, served)
     first = head.first_pass(pyramid(1))
     boxes = torch.tensor([[40.0, 54, 88, 74], [54, 40, 74, 88]])
     batch = [Objects(boxes, torch.tensor([0, 1]), boxes[:0], (160, 224))]
-    owners = head.criterion.init_stage(
-        first.grid, head.to_boxes(first.initial), first.logits, batch
-    )
+    owners = head.criterion.init_stage(first.grid, head.to_boxes(first.initial), batch)
     assert set(owners[owners >= 0].tolist()) == served
 
 
