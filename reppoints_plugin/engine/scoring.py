@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from ..data.layout import Split, find_layout
+from ..data.layout import find_layout
 from ..errors import UserError
 from . import data_setup
 from .checkpoints import Checkpoint
@@ -32,12 +32,17 @@ def prepare_scoring(
     data_setup.use_own_readers(config)
 
     if data is not None:
-        data_setup.use_split(config, "test", _choose(find_layout(data), split, data))
+        layout = find_layout(data)
+        split = split or ("test" if "test" in layout else "val")
+        if split not in layout:
+            raise UserError(f"{data}: has no {split} split, only {', '.join(layout)}. Change --split.")
+        data_setup.use_split(config, "test", layout[split])
     splits = data_setup.configured_splits(config, ["test"])
     if not splits:  # a dataset of the user's own class
         return
     classes = checkpoint.classes or data_setup.configured_classes(config, "test")
-    report = data_setup.check(config, splits, classes)
+    named = {split or "test": splits["test"]}
+    report = data_setup.check(config, named, classes)
     data_setup.use_classes(config, report.classes)
     if data is not None:
         data_setup.set_num_classes(config, len(report.classes))
@@ -48,10 +53,3 @@ def prepare_scoring(
         metric.setdefault("part", splits["test"].part)
         metric["predictions_file"] = str(Path(config.work_dir, PREDICTIONS))
     announce(f"Scoring {checkpoint.path} on {splits['test'].ann_file}", report.summary(), caps)
-
-
-def _choose(splits: dict[str, Split], name: str | None, data: Path) -> Split:
-    name = name or ("test" if "test" in splits else "val")
-    if name not in splits:
-        raise UserError(f"{data}: has no {name} split, only {', '.join(splits)}. Change --split.")
-    return splits[name]
