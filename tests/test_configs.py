@@ -65,10 +65,10 @@ def step_and_predict(config):
     before = model.bbox_head.reppoints_pts_init_out.weight.clone()
 
     def batch():
-        image = torch.randint(256, (3, 64, 96), dtype=torch.uint8)
+        image = torch.randint(256, (3, 96, 96), dtype=torch.uint8)
         return dict(
             inputs=[image],
-            data_samples=[sample(random_boxes(2, 0, (64, 96), (20, 50)), shape=(64, 96))],
+            data_samples=[sample(random_boxes(2, 0, (96, 96), (20, 50)), shape=(96, 96))],
         )
 
     assert model.train_step(batch(), optimiser)["loss"].isfinite()

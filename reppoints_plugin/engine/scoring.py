@@ -35,7 +35,9 @@ def prepare_scoring(
         layout = find_layout(data)
         split = split or ("test" if "test" in layout else "val")
         if split not in layout:
-            raise UserError(f"{data}: has no {split} split, only {', '.join(layout)}. Change --split.")
+            raise UserError(
+                f"{data}: has no {split} split, only {', '.join(layout)}. Change --split."
+            )
         data_setup.use_split(config, "test", layout[split])
     splits = data_setup.configured_splits(config, ["test"])
     if not splits:  # a dataset of the user's own class

@@ -82,6 +82,12 @@ class DeformConv2d(MMCVDeformConv2d):
             raise UserError(f"backend={backend!r} is unknown. Use one of {', '.join(BACKENDS)}.")
         self.backend = backend
 
+    def _apply(self, *args: Any, **kwargs: Any) -> "DeformConv2d":
+        """Keep the kernel contiguous, as mmcv needs it, when the model goes channels last."""
+        super()._apply(*args, **kwargs)
+        self.weight.data = self.weight.data.contiguous()
+        return self
+
     @property
     def gathers(self) -> bool:
         """Whether the layer now runs our arithmetic, which can also run at chosen cells only."""

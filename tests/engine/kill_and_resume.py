@@ -16,15 +16,18 @@ import torch
 
 from reppoints_plugin.cli import main
 from reppoints_plugin.engine.loops import TrainLoop
-from reppoints_plugin.engine.training import prepare_training  # noqa: F401 (imported before forking)
 
 root, *arguments = sys.argv[1:]
+
+
+def command(name):
+    return [str(Path(root, name)) if word == "FOLDER" else word for word in arguments]
 
 
 def run(name, arm=lambda: None):
     if (child := os.fork()) == 0:
         arm()
-        os._exit(main([str(Path(root, name)) if word == "FOLDER" else word for word in arguments]))
+        os._exit(main(command(name)))
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
@@ -59,7 +62,7 @@ def kill_while_training(steps, delay):
     TrainLoop._step = timed
 
 
-assert run("whole") == 0
+assert main(command("whole")) == 0  # here, so that the children inherit every import
 draw, kills, folder = random.Random(0), [], Path(root, "killed")
 for number in range(20):
     last = folder / "last.pth"

@@ -31,6 +31,14 @@ def at_call(monkeypatch, owner, name, number, action):
     monkeypatch.setattr(owner, name, counted)
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A process that was started in the background ignores Ctrl-C."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 def ctrl_c(*_):
     os.kill(os.getpid(), signal.SIGINT)
 
