@@ -26,6 +26,7 @@ DATASETS = _child(mmdet.DATASETS, "data.dataset")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "data.transforms")
 METRICS = _child(mmdet.METRICS, "data.metric")
 HOOKS = _child(mmdet.HOOKS, "inference.hooks")
+OPTIMIZERS = _child(mmdet.OPTIMIZERS, "engine.muon")
 RUNNERS = _child(mmdet.RUNNERS, "engine.runner")
 
 # What a config inherits through `reppoints_plugin::` is built in our scope, so every other kind

@@ -73,6 +73,12 @@ def step_and_predict(config):
 
     assert model.train_step(batch(), optimiser)["loss"].isfinite()
     assert not torch.equal(before, model.bbox_head.reppoints_pts_init_out.weight)
+    pretrained = config.model.backbone.get("init_cfg") or "Timm" in config.model.backbone.type
+    if pretrained and "Muon" in config.optim_wrapper.optimizer.type:
+        backbone = set(model.backbone.parameters())
+        for group in optimiser.optimizer.param_groups:  # the head's rate would wipe a backbone
+            gentle = not group["orthogonal"] and group["lr"] < 2e-4
+            assert gentle == (group["params"][0] in backbone)
     for settings in (model.bbox_head.test_cfg, model.final_test_cfg):
         settings.update(score_thr=-1, min_bbox_size=-1, nms_pre=20)
     with torch.no_grad():

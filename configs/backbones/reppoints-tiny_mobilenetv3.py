@@ -1,4 +1,4 @@
-# MobileNetV3-Large from timm, for a CPU. Its depthwise filters take no weight decay.
+# MobileNetV3-Large from timm, for a CPU. Its small filters take no weight decay.
 _base_ = "../finetune/reppoints-tiny_r18.py"
 
 model = dict(
@@ -8,4 +8,4 @@ model = dict(
         model_name="mobilenetv3_large_100.ra_in1k",
     )
 )
-optim_wrapper = dict(paramwise_cfg=dict(dwconv_decay_mult=0))
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(decay_mult=0))))

@@ -1,4 +1,4 @@
-# ConvNeXt-T from timm. Its norm layers and biases take no weight decay.
+# ConvNeXt-T from timm. It learns at twice ResNet-50's rate, with drop path in place of decay.
 _base_ = "../finetune/reppoints_r50.py"
 
 model = dict(
@@ -9,4 +9,6 @@ model = dict(
         drop_path_rate=0.2,
     )
 )
-optim_wrapper = dict(paramwise_cfg=dict(flat_decay_mult=0))
+optim_wrapper = dict(
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.02, decay_mult=0)))
+)

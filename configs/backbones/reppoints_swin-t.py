@@ -1,4 +1,4 @@
-# Swin-T from timm, with a lower rate, and no weight decay on its norms and position biases.
+# Swin-T from timm, with drop path in place of weight decay.
 _base_ = "../finetune/reppoints_r50.py"
 
 model = dict(
@@ -9,11 +9,4 @@ model = dict(
         drop_path_rate=0.2,
     )
 )
-optim_wrapper = dict(
-    paramwise_cfg=dict(
-        _delete_=True,
-        custom_keys=dict(relative_position_bias_table=dict(decay_mult=0)),
-        flat_decay_mult=0,
-    ),
-    optimizer=dict(lr=1e-4),
-)
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(decay_mult=0))))

@@ -16,4 +16,4 @@ val_dataloader = _base_.val_dataloader
 val_dataloader.update(num_workers=0, persistent_workers=False)
 val_dataloader["dataset"]["pipeline"][1]["scale"] = (160, 160)
 test_dataloader = val_dataloader
-optim_wrapper = dict(optimizer=dict(lr=3e-3), paramwise_cfg=None)
+optim_wrapper = dict(paramwise_cfg=None)  # nothing is pretrained, so Muon takes every layer

@@ -1,4 +1,4 @@
-# For your own data on a CPU: our best head on ResNet-18, 64 channels, 416 pixels, AdamW.
+# For your own data on a CPU: our best head on ResNet-18, 64 channels, 416 pixels, Muon.
 _base_ = "./reppoints-v1-tiny_r18_adamw.py"
 
 model = dict(
@@ -19,4 +19,10 @@ model = dict(
         ),
     ),
     test_cfg=dict(nms=dict(iou_threshold=0.6)),
+)
+
+optim_wrapper = dict(
+    optimizer=dict(_delete_=True, type="reppoints_plugin.Muon", lr=1e-2, weight_decay=0.05),
+    # The pretrained layers take AdamW, at 1e-4.
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.01, orthogonal=False))),
 )

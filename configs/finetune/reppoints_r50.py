@@ -12,4 +12,4 @@ train_dataloader["dataset"]["pipeline"][2]["scale"] = (1333, 800)
 val_dataloader = _base_.val_dataloader
 val_dataloader["dataset"]["pipeline"][1]["scale"] = (1333, 800)
 test_dataloader = val_dataloader
-optim_wrapper = dict(optimizer=dict(lr=4e-4))  # Adam's rate falls as layers widen
+optim_wrapper = dict(optimizer=dict(lr=5e-3))  # at four times the width, steps of equal norm

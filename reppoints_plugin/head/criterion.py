@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from mmdet.models.losses import QualityFocalLoss, VarifocalLoss
+from mmdet.models.losses import QualityFocalLoss
 from torch import Tensor, nn
 
 from ..errors import UserError
@@ -85,9 +85,6 @@ class Criterion(nn.Module):
         target: Any = labels.new_full((len(logits),), self.num_classes).index_put((where,), labels)
         if isinstance(self.loss_cls, QualityFocalLoss):
             target = (target, torch.zeros_like(weight).index_put((where,), overlap))
-        elif isinstance(self.loss_cls, VarifocalLoss):
-            target = torch.zeros_like(logits).index_put((where, labels), overlap)
-            weight = weight[:, None]
         return self.loss_cls(logits, target, weight, avg_factor=_divisor(owners))
 
 

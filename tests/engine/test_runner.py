@@ -107,11 +107,17 @@ def test_ctrl_c_leaves_a_run_that_resumes_elsewhere_to_the_same_weights(
         assert_same_weights(tmp_path / "b" / file, finished_run / file)
 
 
-def test_averaged_weights_resume_exactly_too(shapes, finished_run, tmp_path, monkeypatch):
-    config = tmp_path / "ema.py"
-    config.write_text(
-        f"_base_ = {str(MICRO)!r}\ncustom_hooks = [dict(type='EMAHook', momentum=0.3)]"
-    )
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "custom_hooks = [dict(type='EMAHook', momentum=0.3)]",
+        "optim_wrapper = dict(optimizer=dict(_delete_=True, type='reppoints_plugin.Muon', lr=0.01))",
+    ],
+    ids=["averaged weights", "Muon"],
+)
+def test_other_state_resumes_exactly_too(shapes, finished_run, tmp_path, monkeypatch, setting):
+    config = tmp_path / "other.py"
+    config.write_text(f"_base_ = {str(MICRO)!r}\n{setting}")
     assert main(train_command(shapes, tmp_path / "whole", config=config)) == 0
     at_call(monkeypatch, ValLoopWithLoss, "run_iter", 2, ctrl_c)
     assert main(train_command(shapes, tmp_path / "broken", config=config)) == 130

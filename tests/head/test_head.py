@@ -203,9 +203,8 @@ def test_a_detections_points_convert_to_its_box(options):
     )
 
 
-@pytest.mark.parametrize("kind", ["QualityFocalLoss", "VarifocalLoss"])
-def test_an_iou_aware_loss_is_least_when_the_score_is_the_iou(kind):
-    head = our_head(loss_cls=dict(type=kind, use_sigmoid=True))
+def test_the_quality_focal_loss_is_least_when_the_score_is_the_iou():
+    head = our_head(loss_cls=dict(type="QualityFocalLoss", use_sigmoid=True))
     first = head.first_pass(pyramid(1))
     half = torch.tensor([[0.0, 0], [40, 20]]).repeat(5, 1)[:9] + 32  # the top half of the object
     head.transform_method = "minmax"
