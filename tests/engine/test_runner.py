@@ -111,7 +111,7 @@ def test_ctrl_c_leaves_a_run_that_resumes_elsewhere_to_the_same_weights(
     "setting",
     [
         "custom_hooks = [dict(type='EMAHook', momentum=0.3)]",
-        "optim_wrapper = dict(optimizer=dict(_delete_=True, type='reppoints_plugin.Muon', lr=0.01))",
+        "optim_wrapper = dict(optimizer=dict(_delete_=True, type='reppoints_plugin.Muon', lr=0.1))",
     ],
     ids=["averaged weights", "Muon"],
 )
