@@ -42,7 +42,7 @@ def main() -> None:
             config.model.train_cfg, config.model.test_cfg = plain.train_cfg, plain.test_cfg
             for key in V1_HEAD:
                 config.model.bbox_head[key] = plain.bbox_head[key]
-            config.model.bbox_head.center_init = True
+            config.model.bbox_head.update(center_init=True, residual_towers=False)
         prepare_training(config, out / "pairs").train()
         for threshold in (0.05, 0.3):
             detector = Detector.load(out / name / "last.pth", score_thr=threshold)

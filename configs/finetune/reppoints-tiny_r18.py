@@ -3,6 +3,7 @@ _base_ = "./reppoints-v1-tiny_r18_adamw.py"
 
 model = dict(
     bbox_head=dict(
+        residual_towers=True,
         # Points that start spread out and bound the box put the refine stage's taps on its edges.
         transform_method="minmax",
         center_init=False,

@@ -36,9 +36,10 @@ _INERT = {"strides", "dcn_on_last_conv", "conv_bias", "loss_bbox", "bbox_coder"}
 class RepPointsHead(RepPointsNetwork):
     """RepPoints (Yang et al., 2019) and RepPoints v2 (Chen et al., 2020).
 
-    It takes the arguments of mmdet's head and has the same state-dict keys. It adds two:
+    It takes the arguments of mmdet's head and has the same state-dict keys. It adds three:
 
     Args:
+        residual_towers: give each tower layer a shortcut, which makes short runs learn far more.
         verification: add v2's corner and foreground tasks. Needs `transform_method='exact_minmax'`.
         backend: the deformable layers' arithmetic: 'auto', 'gather' or 'mmcv'.
     """
@@ -67,6 +68,7 @@ class RepPointsHead(RepPointsNetwork):
         norm_cfg: dict | None = None,
         train_cfg: dict | None = None,
         test_cfg: dict | None = None,
+        residual_towers: bool = False,
         verification: bool = False,
         backend: str = "auto",
         **inert: Any,
@@ -85,6 +87,7 @@ class RepPointsHead(RepPointsNetwork):
             feat_channels=feat_channels,
             point_feat_channels=point_feat_channels,
             stacked_convs=stacked_convs,
+            residual_towers=residual_towers,
             num_points=num_points,
             gradient_mul=gradient_mul,
             point_strides=point_strides,

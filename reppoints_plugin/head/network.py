@@ -19,6 +19,17 @@ from .point_sets import FirstPass, Grid, PointSets
 from .verification.layers import EVIDENCE_CHANNELS, Verification
 
 
+class ResidualTower(nn.Sequential):
+    """Each layer adds to its input, so the neck's features reach the outputs from the start."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Run the layers. One that changes the width has no shortcut."""
+        for layer in self:
+            same_width = layer.in_channels == layer.out_channels
+            maps = maps + layer(maps) if same_width else layer(maps)
+        return maps
+
+
 class RepPointsNetwork(BaseModule):
     """Two towers, the initial points, and the two deformable layers that those points steer.
 
@@ -35,6 +46,7 @@ class RepPointsNetwork(BaseModule):
         feat_channels: int,
         point_feat_channels: int,
         stacked_convs: int,
+        residual_towers: bool,
         num_points: int,
         gradient_mul: float,
         point_strides: Sequence[int],
@@ -62,7 +74,8 @@ class RepPointsNetwork(BaseModule):
         def tower() -> nn.Sequential:
             inputs = [in_channels, *[feat_channels] * stacked_convs][:-1]
             options = dict(padding=1, conv_cfg=conv_cfg, norm_cfg=norm_cfg)
-            return nn.Sequential(*(ConvModule(n, feat_channels, 3, **options) for n in inputs))
+            layers = (ConvModule(n, feat_channels, 3, **options) for n in inputs)
+            return ResidualTower(*layers) if residual_towers else nn.Sequential(*layers)
 
         def deformable() -> DeformConv2d:
             inputs = feat_channels + EVIDENCE_CHANNELS * verification

@@ -36,6 +36,19 @@ def test_a_box_that_overlaps_no_initial_box_makes_no_positive():
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("in_channels", [16, 8])
+def test_residual_towers_add_each_layer_that_keeps_the_width(in_channels):
+    maps = torch.randn(2, in_channels, 5, 7, generator=torch.Generator().manual_seed(0))
+    plain = our_head(in_channels=in_channels)
+    residual = our_head(in_channels=in_channels, residual_towers=True)
+    residual.load_state_dict(plain.state_dict())
+    for name in ("cls_convs", "reg_convs"):
+        first, second = getattr(plain, name)
+        middle = first(maps) + (maps if in_channels == 16 else 0)
+        torch.testing.assert_close(getattr(residual, name)(maps), middle + second(middle))
+
+
+@torch.no_grad()
 def test_padded_cells_never_detect():
     head = our_head(test_cfg=dict(nms=None, min_bbox_size=-1, nms_pre=-1, score_thr=0))
     small = sample([], shape=(64, 96), batch_shape=(160, 224))
