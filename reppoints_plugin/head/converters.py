@@ -51,6 +51,12 @@ def register_converter(name: str, converter: Converter) -> None:
     CONVERTERS[name] = converter
 
 
+def carried(points: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    """Move points (M, K, 2) by the shift and stretch that takes boxes `old` to `new`."""
+    stretch = (new[:, 2:] - new[:, :2]) / (old[:, 2:] - old[:, :2]).clamp(min=1e-6)
+    return new[:, None, :2] + (points - old[:, None, :2]) * stretch[:, None]
+
+
 def scale_gradient(value: Tensor, factor: float) -> Tensor:
     """Give the same value, with only `factor` of the gradient flowing back through it."""
     return value.detach() + factor * (value - value.detach()) if value.requires_grad else value

@@ -51,12 +51,12 @@ class Detector:
         self.classes = tuple(loaded.classes)
         self.device: torch.device = next(loaded.model.parameters()).device
         self.batch_size = batch_size or (1 if self.device.type == "cpu" else _GPU_BATCH_SIZE)
-        self._test_cfg = loaded.model.final_test_cfg
         self._pad_divisor: int = loaded.model.data_preprocessor.pad_size_divisor
-        self.score_thr = score_thr
         steps = _from_array(inference_pipeline(loaded.config))
         self._pipeline = Compose(tta_pipeline(steps, loaded.config) if tta else steps)
         self.model = TTAModel(loaded.model) if tta else loaded.model
+        self._test_cfg = self.model.test_cfg if tta else loaded.model.final_test_cfg
+        self.score_thr = score_thr
 
     @classmethod
     def load(

@@ -1,22 +1,27 @@
-"""Multi-scale and flip testing: the candidates of every view are pooled for one NMS."""
+"""Multi-scale and flip testing: one NMS over all views, which then vote on each detection."""
 
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
+import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
 from mmengine.config import Config
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import nn
+from torchvision.ops import box_iou
 
 from ..engine.configs import entries, is_type
 from ..errors import UserError
-from ..head.postprocess import suppress
+from ..head.converters import carried
+from ..head.postprocess import clipped, suppress
 from ..registry import MODELS
 
 DEFAULT_FACTORS = (0.75, 1.0, 1.25)
+# Candidates vote from this score up, so that no score depends on the threshold for the results.
+_VOTE_THR = 0.01
 
 
 @MODELS.register_module()
@@ -32,14 +37,42 @@ class TTAModel(BaseTTAModel):
             deepcopy(module) if isinstance(module, dict) else module, data_preprocessor
         )
         self.test_cfg = deepcopy(self.module.final_test_cfg)
-        self.module.final_test_cfg.nms = None
+        self.module.final_test_cfg.update(nms=None, score_thr=_VOTE_THR)
 
     def merge_preds(self, data_samples_list: list[list[DetDataSample]]) -> list[DetDataSample]:
         """Turn each image's views into one sample: its first, with the merged detections."""
         for views in data_samples_list:
-            pooled = InstanceData.cat([self._unflipped(view) for view in views])
-            views[0].pred_instances = suppress(pooled, self.test_cfg)
+            candidates = [self._unflipped(view) for view in views]
+            found = suppress(InstanceData.cat(candidates), self.test_cfg)
+            if self.test_cfg.nms and len(found):
+                found = self._voted(found, candidates, views[0].ori_shape)
+            views[0].pred_instances = found[found.scores > self.test_cfg.score_thr]
         return [views[0] for views in data_samples_list]
+
+    def _voted(
+        self, found: InstanceData, views: list[InstanceData], shape: Sequence[int]
+    ) -> InstanceData:
+        """Give each detection the mean score and the weighted mean box of the views' votes.
+
+        A view votes with its best candidate among those that the detection suppressed, or with 0.
+        NMS alone would keep the most confident view, which is often one at a misleading scale.
+        """
+        to_boxes = self.module.bbox_head.to_boxes
+        limit = self.test_cfg.nms.get("iou_threshold", 0.5)
+        own = to_boxes(found.points)
+        total, weighted = torch.zeros_like(found.scores), torch.zeros_like(own)
+        for view in filter(len, views):
+            near = box_iou(found.bboxes, view.bboxes) > limit
+            near &= found.labels[:, None] == view.labels
+            scores, best = ((near & (near.cumsum(dim=0) == 1)) * view.scores).max(dim=1)
+            total += scores
+            weighted += scores[:, None] * to_boxes(view.points[best])
+        # An empty box gets no vote, not even its own. Nor may one that only Soft-NMS kept.
+        moved = carried(found.points, own, weighted / total[:, None])
+        found.points = moved.where(total[:, None, None] > 0, found.points)
+        found.bboxes = clipped(to_boxes(found.points), own.new_tensor(shape[1::-1]))
+        found.scores = total.maximum(found.scores) / len(views)
+        return found[found.scores.argsort(descending=True, stable=True)]
 
     def _unflipped(self, view: DetDataSample) -> InstanceData:
         """The view's candidates in the original image. The detector has undone the resizing."""

@@ -11,7 +11,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..head import postprocess
-from ..head.converters import Converter
+from ..head.converters import Converter, carried
 from ..head.point_sets import Candidates
 from ..ops.roi_pool import DeformRoIPoolPack
 from ..registry import MODELS
@@ -96,7 +96,7 @@ class DeformRoIHead(StandardRoIHead):
         for first, chance, delta, sample in zip(proposals, chances, deltas, samples, strict=True):
             found = Candidates(**dict(first.items()))
             boxes = self.bbox_head.bbox_coder.decode(found.bboxes, delta)
-            points = _carried(found.points, to_boxes(found.points), boxes)
+            points = carried(found.points, to_boxes(found.points), boxes)
             found = found._replace(
                 bboxes=postprocess.clipped(boxes, boxes.new_tensor(sample.img_shape[1::-1])),
                 scores=(found.scores * chance.gather(1, found.labels[:, None])[:, 0]).sqrt(),
@@ -108,9 +108,3 @@ class DeformRoIHead(StandardRoIHead):
             instances = instances[instances.scores > self.test_cfg.score_thr]
             results.append(postprocess.suppress(instances, self.test_cfg))
         return results
-
-
-def _carried(points: Tensor, old: Tensor, new: Tensor) -> Tensor:
-    """Move points (M, K, 2) by the shift and stretch that takes boxes `old` to `new`."""
-    stretch = (new[:, 2:] - new[:, :2]) / (old[:, 2:] - old[:, :2]).clamp(min=1e-6)
-    return new[:, None, :2] + (points - old[:, None, :2]) * stretch[:, None]

@@ -55,16 +55,36 @@ def view(flip, *scored_boxes):
     return sample
 
 
-def test_flipped_candidates_are_mapped_back_and_compete_with_the_others(loaded):
+def merged_from(loaded, *views, **test_cfg):
     loaded.model.bbox_head.transform_method = "exact_minmax"
-    plain = view(False, [0.6, 11, 20, 31, 50], [0.5, 70, 0, 90, 10])
-    flipped = view(True, [0.9, 70, 20, 90, 50])
-    merged = TTAModel(loaded.model).merge_preds([[plain, flipped]])[0].pred_instances
-    assert merged.bboxes.tolist() == [[10, 20, 30, 50], [70, 0, 90, 10]]
+    loaded.model.final_test_cfg.update(test_cfg)
+    return TTAModel(loaded.model).merge_preds([list(views)])[0].pred_instances
+
+
+def test_flipped_candidates_are_mapped_back_and_vote_with_the_others(loaded):
+    plain = view(False, [0.6, 11, 20, 31, 50], [0.5, 70, 0, 90, 10], [0.4, 12, 20, 32, 50])
+    merged = merged_from(loaded, plain, view(True, [0.9, 70, 20, 90, 50]))
+    np.testing.assert_allclose(merged.scores, [(0.6 + 0.9) / 2, 0.5 / 2])
+    np.testing.assert_allclose(merged.bboxes, [[10.4, 20, 30.4, 50], [70, 0, 90, 10]], rtol=1e-6)
     # The first point is still the top-left corner.
-    assert merged.points[0].tolist() == [[10, 20], [30, 50]]
+    np.testing.assert_allclose(merged.points[0], [[10.4, 20], [30.4, 50]], rtol=1e-6)
     assert merged.initial_points[0].tolist() == [[9, 21], [29, 51]]
     assert merged.cells.tolist() == [[28, 22], [72, 2]]
+
+
+def test_a_candidate_votes_for_one_detection_and_agreement_outranks_confidence(loaded):
+    first = view(False, [0.9, 60, 0, 80, 10], [0.8, 0, 0, 20, 10], [0.2, 8, 0, 28, 10])
+    between = view(False, [0.6, 4, 0, 24, 10])
+    merged = merged_from(loaded, first, between, nms=dict(type="nms", iou_threshold=0.5))
+    np.testing.assert_allclose(merged.scores, [0.7, 0.45, 0.1], rtol=1e-6)
+    assert merged.bboxes[1:, 0].tolist() == pytest.approx([60, 8])
+
+
+def test_what_soft_nms_keeps_survives_the_vote_as_it_is(loaded):
+    crowded = view(False, [0.9, 0, 0, 20, 10], [0.8, 0, 0, 16, 10])
+    merged = merged_from(loaded, crowded, nms=dict(type="soft_nms", iou_threshold=0.5))
+    np.testing.assert_allclose(merged.scores, [0.9, 0.8 * (1 - 0.8)], rtol=1e-5)
+    np.testing.assert_allclose(merged.bboxes, [[0, 0, 20, 10], [0, 0, 16, 10]], rtol=1e-6)
 
 
 def test_a_mirrored_image_gives_mirrored_points(loaded, photo):
