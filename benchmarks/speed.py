@@ -16,6 +16,7 @@ import mmcv._ext
 import mmdet
 import torch
 import torchvision
+from contenders import use_model
 from measure import machine, seconds, seconds_and_peak
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
@@ -63,6 +64,17 @@ def build_models(names: list[str], backend: str, device: torch.device) -> dict[s
             for layer in (head.reppoints_cls_conv, head.reppoints_pts_refine_conv):
                 layer.forward = partial(operator, layer)
     return {name: model.to(device) for name, model in (models | dict(ours=ours)).items()}
+
+
+def tiny_models(device: torch.device) -> dict[str, Any]:
+    """`reppoints-tiny_r18`, and mmdet's RepPoints at its size on the installed operator."""
+    models = {}
+    for name in ("mmdet-reppoints", "ours"):
+        config = load_config("reppoints-tiny_r18")
+        use_model(config, name)
+        config.model.test_cfg.score_thr = 0
+        models[name] = MODELS.build(config.model).to(device)
+    return models
 
 
 def scene(size: tuple[int, int], objects: int, device: torch.device) -> tuple[Tensor, list]:
@@ -143,7 +155,7 @@ def main() -> None:
     """Print the tables."""
     compiled = not mmcv._ext.__file__.endswith(".py")
     available = [name for name in OPERATORS if compiled or name != "mmcv"]
-    parts = ["steps", "objects", "scaling"]
+    parts = ["steps", "objects", "scaling", "tiny", "profile"]
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
@@ -176,6 +188,18 @@ def main() -> None:
                 name: work[name] for name in ("head's training step", "whole training step")
             }
         table(rows, args.repeats, device)
+    if "tiny" in args.parts:
+        inputs, rows = scene((320, 416), 7, device), {}
+        for name, model in tiny_models(device).items():
+            rows[name] = {"tiny prediction": tasks(model, *inputs, args.amp)["whole prediction"]}
+        table(rows, 10 * args.repeats, device)
+    if "profile" in args.parts:
+        step = tasks(models["ours"], *scene(SIZE, 7, device), args.amp)["whole training step"]
+        step()
+        with torch.profiler.profile() as profile:
+            step()
+        order = f"self_{device.type}_time_total"
+        print(profile.key_averages().table(sort_by=order, row_limit=15))
 
 
 if __name__ == "__main__":
