@@ -1,6 +1,7 @@
 """One assignment stage, built from mmdet's `train_cfg.init` or `train_cfg.refine`."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,6 +46,8 @@ class Stage:
                 f"{', '.join(inspect.signature(ASSIGNERS[kind]).parameters)}. To replace an "
                 "inherited assigner, add _delete_=True."
             ) from error
+        # One cell is too few against the many of the neighbour that won them all.
+        self.share = math.ceil(getattr(self.assigner, "pos_num", 1) / 2)
 
     @torch.no_grad()
     def __call__(self, grid: Grid, boxes: Tensor, batch: list[Objects]) -> Tensor:
@@ -58,7 +61,7 @@ class Stage:
             if len(objects.boxes):
                 found = self.assigner(scene)
                 if self.every_object:
-                    found = serve_every_object(found, scene)
+                    found = serve_every_object(found, scene, self.share)
             if self.crowd_overlap > 0 and len(objects.crowds):
                 covered = bbox_overlaps(scene.cell_boxes, objects.crowds, "iof").amax(dim=1)
                 found = torch.where((found < 0) & (covered > self.crowd_overlap), IGNORED, found)
@@ -67,8 +70,8 @@ class Stage:
         return owners
 
 
-def serve_every_object(owners: Tensor, scene: Scene) -> Tensor:
-    """Give a cell to each object that has none, and leave every other object its best one.
+def serve_every_object(owners: Tensor, scene: Scene, share: int = 1) -> Tensor:
+    """Give `share` cells to each object that has none, and leave every other object its best one.
 
     An object goes without when it is smaller than a cell, or loses its cells to a neighbour.
     Unlike the assigners, this waits for the device.
@@ -85,19 +88,26 @@ def serve_every_object(owners: Tensor, scene: Scene) -> Tensor:
     best = ranks.new_full((count,), len(ranks)).scatter_reduce(0, owner[ranking], ranks, "amin")
     free = torch.ones_like(owners, dtype=torch.bool)
     free[positives[ranking[best[best < len(ranks)]]]] = False
-    cells = free.nonzero()[:, 0]
+    for _ in range(share):  # in rounds, so that none has a second cell before all have one
+        served, cells = _match(scene, scene.boxes[unserved], free.nonzero()[:, 0])
+        owners = owners.index_put((cells,), unserved[served])
+        free[cells] = False
+    return owners
 
-    # However the others choose, one of an object's U best cells is still free for it, so only
-    # those matter to the matching.
-    shortlist = min(len(unserved), len(cells))
+
+def _match(scene: Scene, boxes: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+    """Pair boxes (U, 4) with distinct cells, at the least total misfit."""
+    # However the others choose, one of a box's U best cells is still free for it, so only those
+    # matter to the matching.
+    shortlist, parts = min(len(boxes), len(cells)), boxes[:, None].split(64)
     wanted = [
-        _misfit(scene, boxes[:, None], cells[None]).topk(shortlist, largest=False).indices.unique()
-        for boxes in scene.boxes[unserved].split(64)
+        _misfit(scene, part, cells[None]).topk(shortlist, largest=False).indices.unique()
+        for part in parts
     ]
     cells = cells[torch.cat(wanted).unique()]
-    cost = [_misfit(scene, part[:, None], cells[None]) for part in scene.boxes[unserved].split(64)]
-    served, chosen = linear_sum_assignment(torch.cat(cost).cpu().numpy())
-    return owners.index_put((cells[chosen],), unserved[served])
+    cost = torch.cat([_misfit(scene, part, cells[None]) for part in parts])
+    served, chosen = linear_sum_assignment(cost.cpu().numpy())
+    return cells.new_tensor(served), cells[chosen]
 
 
 def _misfit(scene: Scene, boxes: Tensor, cells: Tensor) -> Tensor:

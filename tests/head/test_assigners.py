@@ -85,9 +85,20 @@ def test_a_speck_gets_the_finest_cell_beside_it():
     assert GRID.cell_strides[owners == 0].tolist() == [8]
 
 
-def test_more_objects_than_cells_use_every_cell():
+@pytest.mark.parametrize("share", [1, 5])
+def test_more_objects_than_cells_use_every_cell(share):
     scene = scene_of(random_boxes(800, 0))
-    assert len(serve_every_object(assigners.PointAssigner()(scene), scene).unique()) == 751
+    assert len(serve_every_object(assigners.PointAssigner()(scene), scene, share).unique()) == 751
+
+
+def test_an_object_that_loses_all_nine_cells_to_the_one_around_it_gets_five():
+    scene = scene_of(torch.tensor([[64.0, 44, 136, 116], [85, 65, 115, 95]]) + 1)
+    assigner = dict(type="PointAssigner", scale=8, pos_num=9)
+    objects = Objects(scene.boxes, torch.tensor([0, 1]), torch.zeros(0, 4), (160, 224))
+    for every_object, counts in ((False, [9, 0]), (True, [4, 5])):
+        stage = Stage("init", dict(assigner=assigner, every_object=every_object))
+        (owners,) = stage(GRID, scene.cell_boxes[None], [objects])
+        assert owners[owners >= 0].bincount(minlength=2).tolist() == counts
 
 
 def test_cells_on_a_crowd_are_ignored_when_asked():
