@@ -12,8 +12,8 @@ from pathlib import Path
 
 from contenders import PEERS, PUBLISHED, level_the_field, use_model
 
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.data.layout import find_layout
-from reppoints_plugin.engine.configs import load_config
 from reppoints_plugin.engine.training import prepare_training
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import write_json

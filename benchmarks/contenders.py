@@ -9,7 +9,7 @@ import mmdet
 import torch
 from mmengine.config import Config
 
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.ops.group_norm import speed_up_group_norm
 
 PEERS = {

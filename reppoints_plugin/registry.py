@@ -24,7 +24,7 @@ MODELS = _child(
 )
 DATASETS = _child(mmdet.DATASETS, "data.dataset")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "data.transforms")
-METRICS = _child(mmdet.METRICS, "data.metric")
+METRICS = _child(mmdet.METRICS, "evaluation.metric")
 HOOKS = _child(mmdet.HOOKS, "inference.hooks")
 OPTIMIZERS = _child(mmdet.OPTIMIZERS, "engine.muon")
 RUNNERS = _child(mmdet.RUNNERS, "engine.runner")

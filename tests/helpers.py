@@ -7,9 +7,9 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
-from reppoints_plugin.engine.checkpoints import write_checkpoint
-from reppoints_plugin.engine.configs import load_config
-from reppoints_plugin.engine.stored_config import to_plain
+from reppoints_plugin.checkpoints.files import write_checkpoint
+from reppoints_plugin.checkpoints.stored_config import to_plain
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.registry import MODELS
 
 MICRO = Path(__file__).with_name("micro.py")

@@ -13,7 +13,7 @@ from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmengine.runner import Runner
 
 from reppoints_plugin import Detector
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 
 SCRIPTS = Path(mmdet.__file__).parent / ".mim" / "tools"
 LOW = {"model.test_cfg.score_thr": 0.0}

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print each config's name, and the comment that opens its file."""
-    from ..engine.configs import SHIPPED, shipped_configs
+    from ..config.loading import SHIPPED, shipped_configs
 
     for folder, paths in itertools.groupby(shipped_configs().values(), lambda p: p.parent.name):
         print(f"{folder}/")

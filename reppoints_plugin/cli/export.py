@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Export, and say what was checked."""
-    from ..engine.loading import load_model
-    from ..inference.export import export_onnx
+    from ..checkpoints.loading import load_model
+    from ..inference.onnx.export import export_onnx
 
     checked = export_onnx(load_model(args.checkpoint, args.config, "cpu"), args.out)
     print(f"ONNX Runtime repeated {checked} detections of PyTorch on three test pictures.")

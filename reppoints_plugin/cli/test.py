@@ -30,12 +30,12 @@ def run(args: argparse.Namespace) -> int:
 
     from mmdet.evaluation import DumpDetResults
 
-    from ..engine.checkpoints import read_checkpoint
-    from ..engine.configs import load_config
+    from ..checkpoints.files import read_checkpoint
+    from ..checkpoints.stored_config import stored_config
+    from ..config.loading import load_config
     from ..engine.run_folder import METRICS
     from ..engine.runner import Runner
     from ..engine.scoring import PREDICTIONS, prepare_scoring
-    from ..engine.stored_config import stored_config
     from ..engine.training import announce
     from ..files import write_json
     from ..inference.tta import with_tta

@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Apply the flags to the config, and train."""
-    from ..engine.configs import load_config
-    from ..engine.schedule import set_epochs
+    from ..config.loading import load_config
+    from ..config.schedule import set_epochs
 
     config = load_config(args.config, args.cfg_options)
     config.launcher = common.launcher(args)

@@ -9,7 +9,7 @@ from mmengine.device import get_device
 from mmengine.optim import OptimWrapper
 from torch import nn
 
-from .configs import is_type
+from ..config.loading import is_type
 
 
 def on_cpu() -> bool:

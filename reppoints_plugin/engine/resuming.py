@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from ..checkpoints.files import Checkpoint
+from ..checkpoints.loading import load_exactly
+from ..checkpoints.stored_config import to_plain
 from ..errors import UserError
-from .checkpoints import Checkpoint
-from .loading import load_exactly
-from .stored_config import to_plain
 
 
 def restore(runner: Any, checkpoint: Checkpoint, classes: tuple[str, ...]) -> None:

@@ -20,22 +20,22 @@ from mmengine.runner import Runner as MMEngineRunner
 from mmengine.runner.checkpoint import weights_to_cpu
 
 from .. import __version__
+from ..checkpoints.files import read_checkpoint, write_checkpoint
+from ..checkpoints.loading import load_exactly, load_for_fine_tuning
+from ..checkpoints.stored_config import to_plain
+from ..config.data_setup import use_own_readers
+from ..config.loading import building, is_type
+from ..config.schedule import require_epochs, shorten_warm_up
 from ..errors import UserError
 from ..files import atomic_write, write_json
 from ..models import weights  # noqa: F401 (registers hf:// for models that are not ours)
 from ..registry import RUNNERS
 from . import run_folder
-from .checkpoints import read_checkpoint, write_checkpoint
-from .configs import building, is_type
 from .console import ConsoleHook
 from .curves import draw_curves
-from .data_setup import use_own_readers
 from .devices import fit_precision, on_cpu
-from .loading import load_exactly, load_for_fine_tuning
 from .loops import TrainLoop, ValLoopWithLoss
 from .resuming import restore
-from .schedule import require_epochs, shorten_warm_up
-from .stored_config import to_plain
 
 SCORE = "coco/bbox_mAP"  # picks best.pth
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from ..checkpoints.files import Checkpoint
+from ..config import data_setup
+from ..config.loading import is_type
 from ..data.layout import find_layout
 from ..errors import UserError
-from . import data_setup
-from .checkpoints import Checkpoint
-from .configs import is_type
 from .training import announce
 
 PREDICTIONS = "predictions.json"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from mmengine.config import Config
 
+from ..config import data_setup
 from ..data.layout import find_layout
 from ..errors import UserError
-from . import data_setup, run_folder
+from . import run_folder
 from .runner import Runner
 
 

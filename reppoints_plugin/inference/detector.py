@@ -14,9 +14,9 @@ import torch
 from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
 
+from ..checkpoints.loading import Loaded, load_model
+from ..config.loading import inference_pipeline, is_type
 from ..data.images import read_image
-from ..engine.configs import inference_pipeline, is_type
-from ..engine.loading import Loaded, load_model
 from ..errors import UserError
 from .results import Detections
 from .tta import TTAModel, tta_pipeline

@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from torch import nn
 from torchvision.ops import box_iou
 
-from ..engine.configs import entries, is_type
+from ..config.loading import entries, is_type
 from ..errors import UserError
 from ..head.converters import carried
 from ..head.postprocess import clipped, suppress

@@ -10,9 +10,9 @@ import pytest
 import torch
 from helpers import MICRO, assert_same_weights, train_command, weights
 
+from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.checkpoints import read_checkpoint
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.engine.loops import TrainLoop, ValLoopWithLoss
 from reppoints_plugin.engine.run_folder import occupied
 from reppoints_plugin.models.detector import RepPointsDetector

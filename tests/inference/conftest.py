@@ -6,7 +6,7 @@ import torch
 from PIL import ExifTags, Image
 
 from reppoints_plugin import Detector
-from reppoints_plugin.engine.loading import load_model
+from reppoints_plugin.checkpoints.loading import load_model
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reppoints_plugin.inference import captions
-from reppoints_plugin.inference.captions import DEFAULT_FONT, Layout, lettering
+from reppoints_plugin.inference.drawing import captions
+from reppoints_plugin.inference.drawing.captions import DEFAULT_FONT, Layout, lettering
 
 NO_POINTS = np.empty((0, 2))
 

@@ -4,7 +4,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
 
 from reppoints_plugin import Detector
-from reppoints_plugin.engine.configs import inference_pipeline
+from reppoints_plugin.config.loading import inference_pipeline
 from reppoints_plugin.errors import UserError
 
 

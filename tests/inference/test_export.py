@@ -7,7 +7,7 @@ from PIL import Image
 
 from reppoints_plugin import Detector
 from reppoints_plugin.cli import main
-from reppoints_plugin.inference.onnx_graph import WholeDetector
+from reppoints_plugin.inference.onnx.graph import WholeDetector
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -7,8 +7,8 @@ import pytest
 from helpers import untrained_checkpoint
 from PIL import Image
 
+from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.loading import load_model
 from reppoints_plugin.inference import prediction
 from reppoints_plugin.inference.video import VideoReader, write_video
 

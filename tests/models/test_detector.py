@@ -2,7 +2,7 @@ import pytest
 import torch
 from helpers import MICRO, build, random_boxes, sample, spread
 
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.errors import UserError
 
 

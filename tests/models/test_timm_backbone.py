@@ -4,9 +4,9 @@ import pytest
 import torch
 from helpers import MICRO, build
 
+from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.checkpoints import read_checkpoint
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.errors import UserError
 
 timm = pytest.importorskip("timm")

@@ -7,7 +7,7 @@ from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file
 
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 
 
 @pytest.mark.skipif("REPPOINTS_TEST_DOWNLOADS" not in os.environ, reason="downloads weights")

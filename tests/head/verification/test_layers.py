@@ -3,7 +3,7 @@ import torch
 from helpers import build
 from mmcv.ops import CornerPool
 
-from reppoints_plugin.engine.configs import load_config
+from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.head.verification.layers import running_maximum
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import UserError
-from .configs import entries, is_type
+from .loading import entries, is_type
 
 WARM_UP_SHARE = 0.2  # of all steps, at most
 

@@ -8,8 +8,8 @@ import torch
 from helpers import CLASSES, MICRO, untrained_checkpoint, weights
 from mmengine.logging import HistoryBuffer
 
-from reppoints_plugin.engine.checkpoints import FORMAT_VERSION, read_checkpoint, write_checkpoint
-from reppoints_plugin.engine.loading import load_model
+from reppoints_plugin.checkpoints.files import FORMAT_VERSION, read_checkpoint, write_checkpoint
+from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.errors import UserError
 
 

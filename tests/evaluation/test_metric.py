@@ -10,8 +10,8 @@ from data.exports import CHANGES, CLASSES, TARGETS, annotation, changed, clean, 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from reppoints_plugin.data.metric import CocoMetric
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.evaluation.metric import CocoMetric
 
 PERFECT = {name: [(label, box, 0.9) for label, box in rows] for name, rows in TARGETS.items()}
 

@@ -10,11 +10,11 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from torch import nn
 
+from ..config.data_setup import configured_classes, set_num_classes
+from ..config.loading import building, load_config
 from ..errors import UserError
 from ..registry import MODELS
-from .checkpoints import Checkpoint, read_checkpoint
-from .configs import building, load_config
-from .data_setup import configured_classes, set_num_classes
+from .files import Checkpoint, read_checkpoint
 from .stored_config import stored_config
 
 _CLASS_LAYERS = (".reppoints_cls_out.", ".verification.foreground.", ".fc_cls.")

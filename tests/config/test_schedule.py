@@ -1,7 +1,7 @@
 import pytest
 
-from reppoints_plugin.engine.configs import load_config
-from reppoints_plugin.engine.schedule import set_epochs, shorten_warm_up
+from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.config.schedule import set_epochs, shorten_warm_up
 
 
 @pytest.mark.parametrize(("epochs", "milestones"), [(24, [16, 22]), (6, [4, 6]), (1, [1, 1])])

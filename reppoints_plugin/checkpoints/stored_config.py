@@ -11,10 +11,10 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 
 from .. import registry
+from ..config.loading import entries
 from ..errors import UserError
 from ..head.assigners import ASSIGNERS
-from .checkpoints import Checkpoint
-from .configs import entries
+from .files import Checkpoint
 
 _NEEDED = ("model", "val_dataloader", "test_dataloader", "tta_scales")
 _OTHER_TYPES = {"nms", "soft_nms", *ASSIGNERS}

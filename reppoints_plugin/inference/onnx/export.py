@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..engine.configs import inference_pipeline, is_type
-from ..engine.loading import Loaded
-from ..errors import UserError
-from ..files import atomic_write
-from ..head.head import RepPointsHead
-from .detector import Detector
-from .onnx_graph import WholeDetector
+from ...checkpoints.loading import Loaded
+from ...config.loading import inference_pipeline, is_type
+from ...errors import UserError
+from ...files import atomic_write
+from ...head.head import RepPointsHead
+from ..detector import Detector
+from .graph import WholeDetector
 
 OUTPUTS = ["boxes", "scores", "labels", "points"]
 _OPSET = 17

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from ..data.check import Report, check_data
 from ..data.layout import Split
 from ..errors import UserError
-from .configs import LOADERS, entries, is_type, use_own
+from .loading import LOADERS, entries, is_type, use_own
 
 
 def use_own_readers(config: Config) -> None:

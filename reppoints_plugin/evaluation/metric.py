@@ -9,14 +9,14 @@ import numpy as np
 from mmdet.evaluation import CocoMetric as MMDetCocoMetric
 from mmengine.logging import print_log
 
+from ..data.annotations import Annotations, read_annotations
+from ..data.notes import listing
+from ..data.records import Id, id_key
+from ..data.transforms import require_local_files
 from ..errors import UserError
 from ..files import write_json
 from ..registry import METRICS
-from .annotations import Annotations, read_annotations
-from .notes import listing
-from .records import Id, id_key
-from .scoring import Detections, score, statistic_names, to_results
-from .transforms import require_local_files
+from .coco_ap import Detections, score, statistic_names, to_results
 
 
 class _Result(NamedTuple):

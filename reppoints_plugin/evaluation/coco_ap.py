@@ -9,8 +9,8 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from .annotations import Annotations
-from .records import id_order
+from ..data.annotations import Annotations
+from ..data.records import id_order
 
 
 class Detections(NamedTuple):

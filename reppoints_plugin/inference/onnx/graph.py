@@ -11,8 +11,8 @@ from mmcv.ops import DeformConv2dPack
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..head import postprocess
-from ..ops.deform_conv import deform_conv2d
+from ...head import postprocess
+from ...ops.deform_conv import deform_conv2d
 
 
 class WholeDetector(nn.Module):

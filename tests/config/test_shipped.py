@@ -10,9 +10,9 @@ from helpers import build, random_boxes, sample
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
+from reppoints_plugin.checkpoints.stored_config import to_plain
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.configs import entries, load_config, shipped_configs
-from reppoints_plugin.engine.stored_config import to_plain
+from reppoints_plugin.config.loading import entries, load_config, shipped_configs
 
 MMDET_CONFIGS = sorted((Path(mmdet.__file__).parent / ".mim/configs/reppoints").glob("*.py"))
 COMPARED = [

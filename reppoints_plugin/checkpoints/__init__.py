@@ -1,0 +1,1 @@
+"""Reading and writing checkpoints, and loading them into models."""

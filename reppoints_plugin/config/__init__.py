@@ -1,0 +1,1 @@
+"""Finding and loading configs, and fitting one to a run."""
