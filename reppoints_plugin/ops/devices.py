@@ -1,0 +1,32 @@
+"""Where a model runs, and in which precision."""
+
+import torch
+
+from ..errors import UserError
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    """Give the named device, once it has shown that it works. By default CUDA, else the CPU.
+
+    Apple's `mps` is used only when it is named, as nothing here has run on it.
+    """
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by backend
+        raise UserError(f"The device {str(name)!r} is not available here. Try 'cpu'.") from error
+    return device
+
+
+def amp_dtype(device: torch.device) -> torch.dtype:
+    """The type of mixed precision: bf16 where the device has it, else fp16."""
+    if device.type == "cuda":  # before Ampere, bf16 is emulated
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if device.type == "cpu" else torch.float16
+
+
+def autocast(device: torch.device, enabled: bool = True) -> torch.autocast:
+    """Run a block in mixed precision or, with `enabled=False`, in full precision."""
+    if device.type == "meta":  # it has no autocast, and only shapes matter there
+        return torch.autocast("cpu", enabled=False)
+    return torch.autocast(device.type, amp_dtype(device) if enabled else None, enabled)
