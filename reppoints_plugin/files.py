@@ -1,47 +1,193 @@
-"""The one way files are written: whole, or not at all."""
+"""The one rule for output: a command replaces only what it can show that it wrote.
 
+The command is the file's `owner`. Before it puts a file in place, it adds a hash of the name and
+the content to its ledger, `.reppoints-OWNER` in the same folder. A file that is not in that ledger
+is foreign: the user put it there or edited it, or another command wrote it. Ledgers only grow and
+hold no paths, so they stay true after a kill, among several writers, and when the folder moves.
+"""
+
+import errno
+import hashlib
 import json
 import os
-from collections.abc import Iterator
+import secrets
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .errors import UserError
 
+_DRAFTS = ".reppoints-*.partial*"
+_ledgers: dict[Path, set[bytes]] = {}  # as last read, so that many files cost one reading
+
+
+def check_outputs(paths: Iterable[str | Path], owner: str, adopt: bool = False) -> None:
+    """Refuse, before any work, unless `owner` may write every one of `paths`.
+
+    What killed writers left of these files is deleted, so nobody may be writing them yet.
+
+    Args:
+        adopt: In a folder where `owner` has no ledger, take the files for its own. This is for a
+            caller with other proof, such as the checkpoint that it resumes from.
+    """
+    folders = defaultdict(list)
+    for path in map(Path, paths):
+        folders[path.parent].append(path)
+    foreign = []
+    for folder, files in folders.items():
+        with _explained(files[0]):
+            _check_folder(folder)
+            ledger = _ledger(files[0], owner)
+            if adopt and not ledger.exists():
+                _record(ledger, [_entry(file.name, file) for file in files if file.is_file()])
+            entries = _read(ledger)
+            prefixes = {_draft_prefix(file) for file in files}
+            for partial in folder.glob(_DRAFTS):
+                if partial.name.rpartition("-")[0] in prefixes:
+                    partial.unlink(missing_ok=True)
+        for file in files:
+            with _explained(file):
+                if _is_foreign(file, entries):
+                    foreign.append(file)
+    if foreign:
+        raise _refusal(foreign, owner)
+
+
+def is_output(path: Path, owner: str) -> bool:
+    """Whether `path` holds just what `owner` wrote there."""
+    ledger = _ledger(path, owner)
+    if path.is_symlink() or not (path.is_file() and ledger.is_file()):
+        return False
+    entry = _entry(path.name, path)
+    return entry in _ledgers.get(ledger, ()) or entry in _read(ledger)
+
 
 @contextmanager
-def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
-    """Give a file that replaces `path` once the block ends without an error.
+def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") -> Iterator[Path]:
+    """Give an empty draft that replaces `path` if the block ends well.
 
     After a crash, a kill or a full disk, `path` holds either its old content or the new one.
+    Check the draft within the block if the library that writes it does not report errors.
+
+    Args:
+        owner: The command that writes. None is for places that hold no file of the user's, such
+            as a cache: anything is replaced, and nothing is recorded.
+        suffix: Ends the draft's name, for a library that picks its format by that.
     """
     path = Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    # The draft's name is short, since the file's own may be as long as the system allows.
+    draft = path.with_name(f"{_draft_prefix(path)}-{secrets.token_hex(4)}.partial{suffix}")
+    with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
+            draft.touch(exist_ok=False)
+            yield draft
+            with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            if owner is not None:
+                if os.path.lexists(path) and not is_output(path, owner):
+                    raise _refusal([path], owner)
+                _record(_ledger(path, owner), [_entry(path.name, draft)])
+            draft.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"{path}: cannot be written ({error.strerror or error}); any earlier version is "
-            "intact. Free some space, or choose another folder."
-        ) from error
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: str | Path, owner: str | None = None) -> Iterator[BinaryIO]:
+    """As `atomic_path`, but give an open file."""
+    with atomic_path(path, owner) as draft, draft.open("wb") as file:
+        yield file
+
+
+def write_json(
+    path: str | Path, value: Any, indent: int | None = None, owner: str | None = None
+) -> None:
+    """Write `value` as UTF-8 JSON, through `atomic_write`."""
+    with atomic_write(path, owner) as file:
+        file.write(encode_json(value, indent) + b"\n")
+
+
+def encode_json(value: Any, indent: int | None = None) -> bytes:
+    # A file name that is not UTF-8 holds lone surrogates. Escaped, they are valid JSON.
+    return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left in `folder`. Nobody else may be writing there."""
-    for partial in folder.glob(".*.partial"):
+    for partial in folder.glob(_DRAFTS):
         partial.unlink()
 
 
-def write_json(path: str | Path, value: Any, indent: int | None = None) -> None:
-    """Write `value` as UTF-8 JSON."""
-    with atomic_write(path) as file:
-        file.write(json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n")
+def _draft_prefix(path: Path) -> str:
+    return ".reppoints-" + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
+
+
+def _ledger(path: Path, owner: str) -> Path:
+    return path.absolute().with_name(f".reppoints-{owner}")
+
+
+def _entry(name: str, content: Path) -> bytes:
+    digest = hashlib.sha256(os.fsencode(name) + b"\0")
+    with content.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()[:32].encode()
+
+
+def _read(ledger: Path) -> set[bytes]:
+    entries = _ledgers[ledger] = set(ledger.read_bytes().split() if ledger.exists() else ())
+    return entries
+
+
+def _record(ledger: Path, entries: list[bytes]) -> None:
+    if entries:
+        # One write, so that processes do not mix their lines. It starts a new line, since a full
+        # disk may have cut the last one short.
+        with ledger.open("ab") as file:
+            file.write(b"".join(b"\n" + entry for entry in entries))
+
+
+def _is_foreign(path: Path, entries: set[bytes]) -> bool:
+    try:
+        regular = stat.S_ISREG(path.lstat().st_mode)
+    except FileNotFoundError:
+        return False
+    return not (regular and entries and _entry(path.name, path) in entries)
+
+
+def _check_folder(folder: Path) -> None:
+    """Raise now the error that making `folder` and writing in it would raise."""
+    nearest = next(p for p in (folder, *folder.parents) if os.path.lexists(p))
+    if not nearest.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, f"{nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, f"{nearest} is read-only")
+
+
+def _refusal(foreign: list[Path], owner: str) -> UserError:
+    others = len(foreign) - 1
+    files, them = (f"this file and {others} more", "them") if others else ("this file", "it")
+    return UserError(
+        f"{foreign[0]}: {files} would be replaced, but `reppoints {owner}` has no record of "
+        f"writing {them} with this content. Move or delete {them}, or write somewhere else."
+    )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Choose another folder."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some space, or choose another folder."
+        elif error.errno == errno.ENAMETOOLONG:
+            fix = "Choose a shorter name."
+        raise UserError(
+            f"{path}: cannot be written ({error.strerror or error}); any earlier version is "
+            f"intact. {fix}"
+        ) from error
