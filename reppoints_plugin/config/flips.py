@@ -1,0 +1,58 @@
+"""Whether training mirrors its images."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .loading import entries, is_type
+
+_FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip")  # mmdet's, and Albu's
+_SIDES = {"left": "right", "l": "r", "左": "右"}
+
+
+def flips(config: Any) -> bool:
+    """Whether training with this config, or plain dict, mirrors images from left to right."""
+    if config.get("flip") is False:
+        return False
+    if not config.get("train_dataloader"):  # a stored config, where `flip` has the answer
+        return True
+    return any(
+        is_type(step, "HorizontalFlip")
+        or (is_type(step, "RandomFlip") and step.get("prob") and _is_horizontal(step))
+        for step in entries(config["train_dataloader"])
+    )
+
+
+def _is_horizontal(flip: Any) -> bool:
+    return "horizontal" in flip.get("direction", "horizontal")  # one name, or a list of them
+
+
+def remove_flips(config: Any) -> None:
+    """Take every flip out of the training pipelines."""
+    for owner in entries([config.get("train_dataloader"), config.get("custom_hooks")]):
+        for key in owner.keys() & {"pipeline", "switch_pipeline", "transforms"}:
+            owner[key] = _without_flips(owner[key])
+    config["flip"] = False
+
+
+def _without_flips(steps: Any) -> list[Any]:
+    return [
+        _without_flips(step) if isinstance(step, list) else step
+        for step in (steps if isinstance(steps, list | tuple) else [steps])
+        if not (isinstance(step, dict) and any(is_type(step, name) for name in _FLIPS))
+    ]
+
+
+def mirrored_pair(classes: Sequence[str]) -> tuple[str, str] | None:
+    """Two names that differ only by left and right, such as 'turnLeft' and 'turnRight'."""
+    spelt = {_words(name): name for name in classes}
+    for words, name in spelt.items():
+        twin = tuple(_SIDES.get(word, word) for word in words)
+        if twin != words and twin in spelt:
+            return name, spelt[twin]
+    return None
+
+
+def _words(name: str) -> tuple[str, ...]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return tuple(re.findall(r"[^\W_]+", re.sub("(left|right|左|右)", r" \1 ", spaced)))

@@ -1,0 +1,107 @@
+"""The one input size of a config: read from its pipelines, and set in all of them."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import UserError
+from .loading import entries, is_type
+
+Size = tuple[int, int]  # the long and the short side that images are resized to fit
+
+MIN_SIDE, MAX_SIDE = 32, 16384
+# The arguments of mmdet's transforms that resize, and of those that count pixels of the result.
+_RESIZING = ("scale", "scales", "img_scale")
+_FOLLOWING = ("size", "crop_size", "border")
+
+
+def as_size(size: int | Sequence[int]) -> Size:
+    """Turn one side, or two in either order, into (long, short)."""
+    sides = list(size) if isinstance(size, list | tuple) else [size]
+    if len(sides) not in (1, 2) or not all(
+        isinstance(side, int) and MIN_SIDE <= side <= MAX_SIDE for side in sides
+    ):
+        raise UserError(
+            f"The size cannot be {size!r}. Give one side, or the long and the short one, in "
+            f"pixels from {MIN_SIDE} to {MAX_SIDE}."
+        )
+    return max(sides), min(sides)
+
+
+def describe_size(size: Size | None) -> str:
+    """Words for a summary, such as '416 pixels' or '1333x800 pixels'."""
+    if size is None:
+        return "the size that the pipeline gives"
+    return f"{size[0]} pixels" if size[0] == size[1] else f"{size[0]}x{size[1]} pixels"
+
+
+def input_size(config: Any, role: str = "test") -> Size | None:
+    """The size that the 'test' or the 'val' pipeline resizes to. None if it has no such step."""
+    for step in entries(config.get(f"{role}_dataloader")):
+        if size := _fixed_size(step):
+            return size
+    return None
+
+
+def validated_size(config: Any) -> Size | None:
+    """The size at which a run with this config, or plain dict, scored its epochs."""
+    return input_size(config, "val") or input_size(config)
+
+
+def set_size(
+    config: Any, size: int | Sequence[int], roles: Sequence[str] = ("train", "val", "test")
+) -> None:
+    """Make the loaders of `roles` resize to `size`. Ranges, crops and padding keep proportion."""
+    new, validated = as_size(size), validated_size(config)
+    if validated is None:
+        raise UserError(
+            f"{config.filename or 'The config'}: its size cannot be set, as its test pipeline has "
+            "no Resize with a scale. Add one to test_pipeline."
+        )
+    old_sizes = dict(train=validated, val=validated, test=input_size(config) or validated)
+    for role in roles:
+        if config.get(loader := f"{role}_dataloader"):  # two loaders may be one object
+            config[loader] = copy.deepcopy(config[loader])
+        hooks = config.get("custom_hooks") if role == "train" else None
+        for owner in entries([config.get(loader), hooks]):
+            for key in owner.keys() & {"pipeline", "switch_pipeline"}:
+                _resize(owner[key], old_sizes[role], new)
+    if "test" in roles and config.get("tta_scales"):
+        config["tta_scales"] = _in_proportion(config["tta_scales"], old_sizes["test"], new)
+
+
+def _fixed_size(step: Any) -> Size | None:
+    if not ((is_type(step, "Resize") or is_type(step, "FixScaleResize")) and step.get("scale")):
+        return None
+    sides = [step["scale"]] if isinstance(step["scale"], int) else step["scale"]
+    return max(sides), min(sides)
+
+
+def _resize(pipeline: list[Any], old: Size, new: Size) -> None:
+    sized: list[tuple[Any, str]] = []
+    for step in entries(pipeline):
+        if step.get("crop_type", "absolute").startswith("absolute"):
+            # Before the first resize, pixels are those of the original image.
+            keys = _RESIZING + _FOLLOWING if sized else _RESIZING
+            sized += [(step, key) for key in keys if _is_pixels(step.get(key))]
+    for step, key in sized:
+        own = _fixed_size(step) if len(sized) == 1 else None  # a lone Resize takes the size itself
+        step[key] = _in_proportion(step[key], own or old, new)
+
+
+def _is_pixels(value: Any) -> bool:
+    """Whether this is a whole number, or lists of them. Other `scale` arguments are ratios."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_pixels, value))
+    return isinstance(value, int)
+
+
+def _in_proportion(value: Any, old: Size, new: Size) -> Any:
+    """Scale a side, a pair of sides in either order, or a list of pairs."""
+    first, second = (value, value) if isinstance(value, int) else (value[0], value[-1])
+    if not isinstance(first, int):
+        return [_in_proportion(pair, old, new) for pair in value]
+    long, short = new[0] / old[0], new[1] / old[1]
+    if abs(first) >= abs(second):
+        return round(first * long), round(second * short)
+    return round(first * short), round(second * long)
