@@ -1,46 +1,22 @@
-"""The one reader and the one writer of checkpoints. Reading never runs code from the file."""
+"""A detector's checkpoint: what it holds, and reading and writing one."""
 
 import io
-import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from mmdet.datasets import CocoDataset
 from torch import Tensor
 
 from ..errors import UserError
 from ..files import atomic_write
+from .published import published_name
+from .reader import LOG_CLASSES, read_file
+from .sources import locate
 
 FORMAT_VERSION = 1
-
-# What mmengine's and mmcv's files name beside their tensors: logs, which nothing here reads.
-_LOG_CLASSES = [
-    "mmengine.logging.history_buffer.HistoryBuffer",
-    *(
-        f"mmengine.logging.history_buffer.HistoryBuffer.{name}"
-        for name in ("min", "max", "mean", "current")
-    ),
-    "builtins.getattr",
-    "numpy.ndarray",
-    "numpy.dtype",
-    *(
-        f"numpy.{core}.multiarray.{name}"
-        for core in ("core", "_core")
-        for name in ("_reconstruct", "scalar")
-    ),
-]
-
-
-class _Inert:
-    """Takes the place of a pickled class or function, and does nothing."""
-
-    def __init__(self, *_: Any) -> None:
-        pass
-
-    def __setstate__(self, _: Any) -> None:
-        pass
 
 
 @dataclass(frozen=True)
@@ -49,16 +25,19 @@ class Checkpoint:
 
     path: Path
     content: dict[str, Any]
+    downloaded: bool = False  # so `path` is in a cache, and no place for results
 
     @property
     def meta(self) -> dict[str, Any]:
         """mmengine's `meta` entry."""
-        return self.content.get("meta") or {}
+        return _dict_at(self.content, "meta")
 
     @property
     def classes(self) -> tuple[str, ...] | None:
         """The class names, in the order of the class layer."""
-        described = self.meta.get("dataset_meta") or self.meta
+        if published_name(self.path):
+            return CocoDataset.METAINFO["classes"]
+        described = _dict_at(self.meta, "dataset_meta") or self.meta
         names = described.get("classes") or described.get("CLASSES")
         if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
             return tuple(names)
@@ -67,28 +46,28 @@ class Checkpoint:
     @property
     def config(self) -> dict[str, Any] | None:
         """The run's config as plain data, not yet checked. Only our checkpoints have it."""
-        return self.meta.get("plain_config")
+        return _dict_at(self.meta, "plain_config") or None
+
+    @property
+    def score_thr(self) -> float | None:
+        """The score threshold that gave the best F1 in validation."""
+        value = self.meta.get("score_thr")
+        return float(value) if isinstance(value, int | float) and 0 <= value <= 1 else None
+
+    @property
+    def trained_on(self) -> Any:
+        """The run's record of its training images, if it kept one."""
+        return self.meta.get("trained_on")
 
 
-def read_checkpoint(path: str | Path) -> Checkpoint:
-    """Read tensors and plain data from `path`."""
-    path = Path(path)
-    if not path.is_file():
-        raise UserError(f"{path}: no such checkpoint. Give a .pth file, such as a run's best.pth.")
-    try:
-        with torch.serialization.safe_globals([(_Inert, name) for name in _LOG_CLASSES]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file fails in many ways
-        named = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
-        if named:
-            raise UserError(
-                f"{path}: refused, because loading it would run code ({named[1]}). If you trust "
-                "the file, load it yourself and save only its `state_dict`."
-            ) from error
-        raise UserError(
-            f"{path}: is not a PyTorch checkpoint, or is cut short. Copy or download it again."
-        ) from error
+def _dict_at(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    return parent[key] if isinstance(parent.get(key), dict) else {}
 
+
+def read_checkpoint(source: str | Path) -> Checkpoint:
+    """Read a path, a published model's name, a URL or `hf://OWNER/NAME/FILE`."""
+    path = locate(source)
+    content = read_file(path)
     if isinstance(content, dict) and "state_dict" not in content:
         content = dict(state_dict=content)
     weights = content.get("state_dict") if isinstance(content, dict) else None
@@ -99,8 +78,13 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
             f"{path}: has format version {content['format_version']}, and this release reads "
             f"version {FORMAT_VERSION}. Upgrade reppoints-plugin."
         )
-    content["state_dict"] = {_todays_key(key): value for key, value in weights.items()}
-    return Checkpoint(path, content)
+    if broken := _not_finite(weights):
+        raise UserError(
+            f"{path}: {broken} is not finite, so the file is damaged or its training diverged. "
+            "Use another checkpoint."
+        )
+    content["state_dict"] = {_todays_key(str(key)): value for key, value in weights.items()}
+    return Checkpoint(path, content, downloaded=path != Path(source).expanduser())
 
 
 def _todays_key(key: str) -> str:
@@ -108,16 +92,25 @@ def _todays_key(key: str) -> str:
     return re.sub(r"\.conv2_offset\.", ".conv2.conv_offset.", key.removeprefix("module."))
 
 
-def write_checkpoint(path: str | Path, content: dict[str, Any]) -> None:
-    """Replace `path`, unless a weight is not finite."""
-    weights: dict[str, Tensor] = content["state_dict"]
-    if broken := [key for key, value in weights.items() if not value.isfinite().all()]:
+def _not_finite(weights: dict[str, Tensor]) -> str | None:
+    return next((key for key, value in weights.items() if not value.isfinite().all()), None)
+
+
+def write_checkpoint(path: str | Path, content: dict[str, Any], owner: str | None = None) -> None:
+    """Replace `path` as `atomic_write` does, unless `read_checkpoint` would refuse the result."""
+    if broken := _not_finite(content["state_dict"]):
         raise UserError(
-            f"{path}: not written, because training diverged and {broken[0]} is not finite. Any "
+            f"{path}: not written, because training diverged and {broken} is not finite. Any "
             "earlier version is intact. Lower optim_wrapper.optimizer.lr, and start again."
         )
     # Through memory, a full disk is a plain OSError, which torch's own writer would disguise.
     buffer = io.BytesIO()
-    torch.save(dict(format_version=FORMAT_VERSION, **content), buffer)
-    with atomic_write(path) as file:
+    torch.save(dict(content, format_version=FORMAT_VERSION), buffer)
+    buffer.seek(0)
+    if code := set(torch.serialization.get_unsafe_globals_in_checkpoint(buffer)) - {*LOG_CLASSES}:
+        raise UserError(
+            f"{path}: not written, because it would hold code ({min(code)}) and so be refused. "
+            "Make the hook or the scheduler that adds this save only tensors and plain data."
+        )
+    with atomic_write(path, owner) as file:
         file.write(buffer.getbuffer())

@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from mmengine.config import Config
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from torch import nn
 
 from ..config.data_setup import configured_classes, set_num_classes
-from ..config.loading import building, load_config
+from ..config.loading import building
+from ..data.classes import match_classes
+from ..data.notes import listing
 from ..errors import UserError
+from ..ops.devices import pick_device
 from ..registry import MODELS
+from . import schemes  # noqa: F401 (so that an `init_cfg` is read as a checkpoint is)
 from .files import Checkpoint, read_checkpoint
-from .stored_config import stored_config
+from .settings import differences
+from .stored_config import config_for
 
+# Each has a row for each class and, before a softmax, a last one for the background.
 _CLASS_LAYERS = (".reppoints_cls_out.", ".verification.foreground.", ".fc_cls.")
 
 
@@ -26,27 +31,28 @@ class Loaded(NamedTuple):
     model: Any
     config: Config
     classes: tuple[str, ...]
+    score_thr: float | None = None  # the threshold of the best F1 in validation
 
 
 def load_model(
-    checkpoint: str | Path, config: str | Path | None = None, device: str | None = None
+    checkpoint: str | Path,
+    config: str | Path | None = None,
+    device: str | None = None,
+    size: int | Sequence[int] | None = None,
 ) -> Loaded:
     """Build the model of a checkpoint. `config` is needed only for one from elsewhere."""
+    target = pick_device(device)
     saved = read_checkpoint(checkpoint)
-    settings = stored_config(saved) if config is None else load_config(config)
+    settings = config_for(saved, config, size)
     classes = saved.classes or configured_classes(settings, "test")
     if classes:
         set_num_classes(settings, len(classes))
     init_default_scope("mmdet")
     with building("model"):
         model = revert_sync_batchnorm(MODELS.build(settings.model))
-    load_exactly(model, saved)
-    try:
-        model.to(torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"The device {device!r} is not available here. Try 'cpu'.") from error
+    load_exactly(model, saved, settings)
     names = classes or map(str, range(model.bbox_head.num_classes))
-    return Loaded(model.eval(), settings, tuple(names))
+    return Loaded(model.to(target).eval(), settings, tuple(names), saved.score_thr)
 
 
 def _misfits(model: nn.Module, checkpoint: Checkpoint) -> list[str]:
@@ -64,8 +70,8 @@ def _is_class_layer(key: str) -> bool:
     return any(layer in key for layer in _CLASS_LAYERS)
 
 
-def load_exactly(model: Any, checkpoint: Checkpoint) -> None:
-    """Load every weight, or say how the checkpoint and the model differ."""
+def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config | None = None) -> None:
+    """Load every weight into the model that `config` built, or say how the two differ."""
     saved, own = checkpoint.content["state_dict"], model.state_dict()
     differing = _misfits(model, checkpoint) + [key for key in saved if key not in own]
     if differing and all(_is_class_layer(key) and key in saved and key in own for key in differing):
@@ -80,35 +86,61 @@ def load_exactly(model: Any, checkpoint: Checkpoint) -> None:
             f"missing, extra or of another shape, such as {differing[0]}. Use the config that it "
             "was trained with."
         )
-    # Converters other than `moment` have no weights to tell them apart.
-    trained = ((checkpoint.config or {}).get("model") or {}).get("bbox_head") or {}
-    built = getattr(getattr(model, "bbox_head", None), "transform_method", None)
-    if trained.get("transform_method", built) != built:
+    if config and (changed := differences(model, config, checkpoint)):
         raise UserError(
-            f"{checkpoint.path}: was trained with transform_method="
-            f"{trained['transform_method']!r}, but the config has {built!r}. Use the config that "
-            "it was trained with."
+            f"{checkpoint.path}: was trained with {'; and with '.join(map(str, changed))}. Use "
+            "the config that it was trained with."
         )
     model.load_state_dict(saved, strict=False)
 
 
-def load_for_fine_tuning(model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str]) -> str:
+def load_for_fine_tuning(
+    model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str], config: Config | None = None
+) -> str:
     """Load the weights that fit, leave the rest as initialised, and say which those are."""
+    saved, own = checkpoint.content["state_dict"], model.state_dict()
     fresh = set(_misfits(model, checkpoint))
     if backbone := sorted(key for key in fresh if key.startswith("backbone.")):
         raise UserError(
             f"{checkpoint.path}: is a checkpoint of another model: it has no {backbone[0]} of "
-            "this shape. Set load_from to a detector with the same backbone."
+            "this shape. Start from a detector with the same backbone."
         )
-    own = model.state_dict()
-    if checkpoint.classes not in (None, tuple(classes)):
-        fresh.update(filter(_is_class_layer, own))
-    saved = checkpoint.content["state_dict"]
-    model.load_state_dict({key: saved[key] for key in own.keys() & saved.keys() - fresh}, False)
+    weights = {key: saved[key] for key in own.keys() & saved.keys() - fresh}
+    notices = [f"Fine-tuning from {checkpoint.path}."]
+    if checkpoint.classes not in (None, tuple(classes)) or any(map(_is_class_layer, fresh)):
+        layers = {key: value.clone() for key, value in own.items() if _is_class_layer(key)}
+        notices.append(_fill_class_rows(layers, checkpoint, classes))
+        weights |= layers
+    model.load_state_dict(weights, strict=False)
 
-    notice = f"Fine-tuning from {checkpoint.path}."
-    if any(map(_is_class_layer, fresh)):
-        notice += f" Its class layer is replaced by a new one for these {len(classes)} classes."
     if others := sorted(key for key in fresh if not _is_class_layer(key)):
-        notice += f" {len(others)} weights that it lacks start afresh, such as {others[0]}."
-    return notice
+        notices.append(f"{len(others)} weights that it lacks start afresh, such as {others[0]}.")
+    if config:
+        notices += [f"It was trained with {d}." for d in differences(model, config, checkpoint)]
+    return " ".join(notices)
+
+
+def _fill_class_rows(layers: dict[str, Any], checkpoint: Checkpoint, classes: Sequence[str]) -> str:
+    """Copy into `layers` the checkpoint's row of each class that it knows by name."""
+    saved, known = checkpoint.content["state_dict"], checkpoint.classes or ()
+    try:
+        sources = match_classes(checkpoint.path, classes, known)
+    except UserError:  # no name matches, or only ambiguously
+        sources = [known.index(name) if name in known else -1 for name in classes]
+    rows = {row: source for row, source in enumerate(sources) if source >= 0}
+    # A layer fits if its inputs are as wide, and both or neither have a row for the background.
+    fitting = [
+        key
+        for key, layer in layers.items()
+        if key in saved
+        and saved[key].shape == (len(layer) - len(classes) + len(known), *layer.shape[1:])
+    ]
+    if not (rows and fitting):
+        return f"Its class layer is replaced by a new one for these {len(classes)} classes."
+    for key in fitting:
+        for row, source in rows.items():
+            layers[key][row] = saved[key][source]
+        layers[key][len(classes) :] = saved[key][len(known) :]
+    new = [name for row, name in enumerate(classes) if row not in rows]
+    kept = f"{len(rows)} of the {len(classes)} classes keep what it learned"
+    return f"{kept}; {listing(new)} start afresh." if new else f"{kept}."

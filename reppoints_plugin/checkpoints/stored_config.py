@@ -1,25 +1,29 @@
-"""The config inside a checkpoint.
+"""The config inside a checkpoint: plain data, of which only what scoring needs is read back."""
 
-To mmengine a config is code: it imports any dotted `type`. So a checkpoint stores plain data, and
-reading it back admits only the parts that scoring needs, and only registered classes.
-"""
-
+import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
-from mmengine.registry import Registry
 
-from .. import registry
-from ..config.loading import entries
+from ..config.flips import flips
+from ..config.loading import entries, is_type, load_config
+from ..config.size import input_size, set_size, validated_size
 from ..errors import UserError
-from ..head.assigners import ASSIGNERS
+from .admitted import unadmitted
 from .files import Checkpoint
+from .published import published_name
 
-_NEEDED = ("model", "val_dataloader", "test_dataloader", "tta_scales")
-_OTHER_TYPES = {"nms", "soft_nms", *ASSIGNERS}
-# Entries that name code or another machine without a `type`.
-_DROPPED = ("_scope_", "backend_args", "file_client_args", "collate_fn", "worker_init_fn")
+# Entries that name initial weights, other files or other machines, or that only training reads.
+_DROPPED = {
+    *("checkpoint_path", "pretrained_cfg_overlay", "cache_dir"),
+    *("_scope_", "backend_args", "file_client_args", "with_seg", "with_mask", "batch_augments"),
+}
+_WHERE_LABELS_ARE = (
+    *("data_root", "ann_file", "data_prefix", "label_format"),
+    *("part", "subset", "keep_in_train"),
+)
 
 
 def to_plain(value: Any) -> Any:
@@ -35,43 +39,75 @@ def to_plain(value: Any) -> Any:
     return getattr(value, "__name__", str(value))  # a class, or a path
 
 
+def config_for(
+    checkpoint: Checkpoint, config: str | Path | None = None, size: Any = None
+) -> Config:
+    """Give the config to score or predict with: the named one, or else the checkpoint's own.
+
+    Either way it has the checkpoint's `flip` and `tile`, and `size` or else the validated size.
+    """
+    settings = stored_config(checkpoint) if config is None else load_config(config)
+    if checkpoint.config is not None:
+        validated = validated_size(checkpoint.config)
+        if validated and input_size(settings):
+            size = size or validated
+        settings.flip, settings.tile = flips(checkpoint.config), checkpoint.config.get("tile")
+    if size is not None:
+        set_size(settings, size)
+    return settings
+
+
 def stored_config(checkpoint: Checkpoint) -> Config:
-    """Give the model and the test data that `checkpoint` describes."""
-    stored = checkpoint.config
-    if stored is None:
+    """Give the model that `checkpoint` describes, and its data, prepared as in validation."""
+    if name := published_name(checkpoint.path):
+        return load_config(name)
+    if checkpoint.config is None:
         raise UserError(
             f"{checkpoint.path}: comes from elsewhere, so it has no config that is safe to read. "
             "Name the config too: `reppoints test CONFIG CHECKPOINT`, or --config."
         )
-    parts = to_plain({key: stored[key] for key in _NEEDED if stored.get(key)})
-    for entry in entries(parts):
-        for key in _DROPPED:
-            entry.pop(key, None)
-        if "init_cfg" in entry:  # the checkpoint has every weight
-            entry["init_cfg"] = None
-        if "type" in entry and not _is_registered(entry["type"]):
-            raise UserError(
-                f"{checkpoint.path}: its config names {entry['type']!r}, which is not a class of "
-                "mmdet or this package, and code is never loaded on a checkpoint's word. If the "
-                "class is yours, name the config that imports it too (CONFIG, or --config)."
-            )
-    return Config(dict(parts, default_scope="mmdet"))
+    stored = to_plain(checkpoint.config)
+    val, test = stored.get("val_dataloader"), stored.get("test_dataloader")
+    model = stored.get("model")
+    pipeline = next((e["pipeline"] for e in entries([val, test]) if e.get("pipeline")), None)
+    if not (isinstance(model, dict) and isinstance(pipeline, list | tuple)):
+        raise UserError(
+            f"{checkpoint.path}: its config has no model, or no pipeline for validation or "
+            "testing. Name a config too (CONFIG, or --config)."
+        )
+    for entry in entries([model, pipeline]):
+        for key in _DROPPED & entry.keys():
+            del entry[key]
+        for key in {"init_cfg", "pretrained"} & entry.keys():  # the checkpoint has every weight
+            entry[key] = None
+    for name in (*unadmitted(model, "model"), *unadmitted(pipeline, "pipeline")):
+        raise UserError(
+            f"{checkpoint.path}: its config names {name!r}, which is not among the parts that a "
+            "checkpoint may build: code is never loaded on a checkpoint's word. Name the config "
+            "that it was trained with too (CONFIG, or --config)."
+        )
+    return Config(
+        dict(
+            model=model,
+            val_dataloader=_loader(val or test, pipeline),
+            test_dataloader=_loader(test or val, pipeline),
+            tta_scales=stored.get("tta_scales"),
+            flip=flips(stored),
+            tile=stored.get("tile"),
+            default_scope="mmdet",
+        )
+    )
 
 
-def _is_registered(name: Any) -> bool:
-    if not isinstance(name, str):
-        return False
-    scope, _, bare = name.rpartition(".")
-    if name in _OTHER_TYPES:
-        return True
-    kinds = ("model", "task util", "dataset", "data sampler", "transform")
-    node: Registry | None
-    for node in (child for child in registry.CHILDREN if child.name in kinds):
-        node.import_from_location()
-        while node is not None:
-            found = node.module_dict.get(bare) if scope in ("", node.scope) else None
-            # mmdet's tracking helpers evaluate their arguments as Python.
-            if found is not None and ".tracking" not in found.__module__:
-                return True
-            node = node.parent
-    return False
+def _loader(stored: dict[str, Any], pipeline: Any) -> dict[str, Any]:
+    """A loader of our own making, for the labels that the stored one names."""
+    dataset = dict(type="CocoDataset", test_mode=True, pipeline=copy.deepcopy(list(pipeline)))
+    found = [entry for entry in entries(stored) if is_type(entry, "CocoDataset")]
+    if len(found) == 1:
+        dataset |= {key: found[0][key] for key in _WHERE_LABELS_ARE if key in found[0]}
+    return dict(
+        batch_size=stored.get("batch_size", 1),
+        num_workers=min(stored.get("num_workers", 0), 8),
+        sampler=dict(type="DefaultSampler", shuffle=False),
+        dataset=dataset,
+    )

@@ -13,7 +13,7 @@ from .weights import downloading
 
 STRIDES = (4, 8, 16, 32)
 # What a config that inherits a ResNet still holds when it names this backbone without `_delete_`.
-_RESNET_KEYS = ("depth", "num_stages", "out_indices", "frozen_stages", "norm_cfg", "style")
+RESNET_KEYS = ("depth", "num_stages", "out_indices", "frozen_stages", "norm_cfg", "style")
 
 
 @MODELS.register_module()
@@ -38,7 +38,7 @@ class TimmBackbone(BaseModule):
         **options: Any,
     ) -> None:
         if "depth" in options and "num_stages" in options:
-            options = {key: value for key, value in options.items() if key not in _RESNET_KEYS}
+            options = {key: value for key, value in options.items() if key not in RESNET_KEYS}
             init_cfg = None
         super().__init__(init_cfg)
         self.model_name, self.options = model_name, options

@@ -2,12 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from huggingface_hub import hf_hub_download
-from mmengine.runner import CheckpointLoader
-from safetensors.torch import load_file
-from torch import Tensor
 
 from ..errors import UserError
 
@@ -24,13 +18,3 @@ def downloading(name: str, without: str) -> Iterator[None]:
             f"run `hf download {name}` elsewhere and copy ~/.cache/huggingface over. To train "
             f"from scratch, add `--cfg-options {without}`."
         ) from error
-
-
-@CheckpointLoader.register_scheme(prefixes="hf://")
-def load_from_hub(filename: str, map_location: Any = None) -> dict[str, Tensor]:
-    """Download a model's `model.safetensors`, or take it from the cache."""
-    name = filename.removeprefix("hf://")
-    with downloading(name, "model.backbone.init_cfg=None"):
-        path = hf_hub_download(name, "model.safetensors")
-    # A detector has no use for the ImageNet classifier, and mmengine would warn about it.
-    return {key: value for key, value in load_file(path).items() if not key.startswith("fc.")}

@@ -1,0 +1,92 @@
+"""The parts that a checkpoint's config may name.
+
+To mmengine a config is code. It imports a `type` that it does not know, and some registered
+classes run files or download. So a type is admitted only if it is listed for its place.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mmdet.models import losses
+
+from ..head.assigners import ASSIGNERS
+from ..models.timm_backbone import RESNET_KEYS
+
+
+def _names(mmdet: str, ours: str = "") -> set[str]:
+    """Each spelling of these types."""
+    spellings = {scope + name for name in mmdet.split() for scope in ("", "mmdet.")}
+    return spellings | {f"reppoints_plugin.{name}" for name in ours.split()}
+
+
+_CONVOLUTIONS = _names("Conv Conv2d ConvWS ConvAWS Conv2dAdaptivePadding DCN DCNv2")
+_LOSSES = _names(" ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss")
+_ASSIGNERS = _names(" ".join([*ASSIGNERS, "TaskAlignedAssigner"]))
+
+# By the key that holds the part. No argument of these reads a file or uses the network, once
+# `stored_config` has cleared those that name initial weights.
+_PARTS = {
+    "model": _names(
+        "RepPointsDetector SingleStageDetector ATSS FCOS GFL RetinaNet TOOD", "RepPointsDetector"
+    ),
+    "data_preprocessor": _names("DetDataPreprocessor"),
+    "backbone": _names(
+        "ResNet ResNetV1d ResNeXt Res2Net ResNeSt RegNet HRNet MobileNetV2 EfficientNet Darknet "
+        "CSPDarknet CSPNeXt SwinTransformer PyramidVisionTransformer PyramidVisionTransformerV2",
+        "TimmBackbone",
+    ),
+    "neck": _names("FPN PAFPN HRFPN BFP ChannelMapper CSPNeXtPAFPN YOLOXPAFPN"),
+    "bbox_head": _names(
+        "RepPointsHead ATSSHead FCOSHead GFLHead RetinaHead TOODHead", "RepPointsHead"
+    ),
+    "roi_head": _names("", "DeformRoIHead"),
+    "norm_cfg": _names("BN BN2d SyncBN FrozenBN GN LN IN"),
+    "act_cfg": _names("ReLU ReLU6 LeakyReLU GELU SiLU Swish HSwish"),
+    "conv_cfg": _CONVOLUTIONS,
+    "dcn": _CONVOLUTIONS,
+    "loss": _LOSSES,
+    "assigner": _ASSIGNERS,
+    "initial_assigner": _ASSIGNERS,
+    "sampler": _names("RandomSampler PseudoSampler"),
+    "anchor_generator": _names("AnchorGenerator"),
+    "bbox_coder": _names("DeltaXYWHBBoxCoder DistancePointBBoxCoder"),
+    "nms": {"nms", "soft_nms"},  # mmcv evaluates this name as Python
+    "pipeline": _names(
+        "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
+        "LoadImageFromFile",
+    )
+    | {"mmcv.LoadImageFromFile"},
+}
+# Beside these, a timm option may hold numbers only, so that it can name no file and no address.
+_TIMM_TEXT = {"type", "model_name", "act_layer", "norm_layer", "global_pool", "pad_type"}
+
+
+def unadmitted(value: Any, place: str) -> Iterator[Any]:
+    """Yield what is not admitted in the part of a config that lies under the key `place`."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from unadmitted(item, place)
+    elif isinstance(value, dict):
+        admitted = _PARTS.get("loss" if "loss_" in place else place, ())
+        if "type" in value and str(value["type"]) not in admitted:
+            yield value["type"]
+        if value.get("type") == "reppoints_plugin.TimmBackbone":
+            yield from _unadmitted_for_timm(value)
+        for key, item in value.items():
+            yield from unadmitted(item, str(key))
+
+
+def _unadmitted_for_timm(backbone: dict[str, Any]) -> Iterator[Any]:
+    # With a prefix such as `hf-hub:` or `local-dir:`, timm reads the architecture from there.
+    if not re.fullmatch(r"[\w.-]+", str(backbone.get("model_name"))):
+        yield backbone.get("model_name")
+    for key, value in backbone.items():
+        if key not in {*_TIMM_TEXT, *RESNET_KEYS} and not _is_numbers(value):
+            yield key
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numbers, value))
+    return value is None or isinstance(value, int | float)

@@ -1,0 +1,37 @@
+"""Importing this gives mmengine our reader, for `init_cfg`, `init_detector` and its own runner.
+
+mmengine's loaders unpickle a download in full, and fail on the local files that mmengine writes.
+"""
+
+from typing import Any
+
+from mmengine.runner import CheckpointLoader
+from mmengine.runner import checkpoint as mmengine_checkpoint
+
+from .reader import Inert, read_file
+from .sources import locate
+
+
+def load_from_reppoints_plugin(filename: str, map_location: Any = None) -> Any:
+    """Read a path or an address, always on to the CPU. mmengine logs this function's name."""
+    content = read_file(locate(filename))
+    if isinstance(content, dict):
+        _drop_stand_ins(content.get("message_hub"))  # or a resumed runner would compute with them
+        if filename.startswith("hf://"):
+            # A detector has no use for the ImageNet classifier, and mmengine would warn about it.
+            return {key: value for key, value in content.items() if not key.startswith("fc.")}
+    return content
+
+
+def _drop_stand_ins(logs: Any) -> None:
+    for key, value in list(logs.items()) if isinstance(logs, dict) else []:
+        if isinstance(value, Inert):
+            del logs[key]
+        _drop_stand_ins(value)
+
+
+CheckpointLoader.register_scheme(
+    ["", "http://", "https://", "hf://"], load_from_reppoints_plugin, force=True
+)
+# torchvision://, open-mmlab:// and mmcls:// look up a URL, and call this function by its name.
+mmengine_checkpoint.load_from_http = load_from_reppoints_plugin  # type: ignore[assignment]

@@ -1,0 +1,107 @@
+"""Settings that change what a model computes, but not the names or shapes of its weights."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+
+from ..config.loading import load_config
+from ..head.head import RepPointsHead
+from ..models.timm_backbone import RESNET_KEYS, TimmBackbone
+from .files import Checkpoint
+from .published import published_name
+
+_PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
+# Every other setting counts, so that one which is new to this list is never passed over.
+_HARMLESS = {
+    *("type", "_scope_", "_delete_", "in_channels", "num_classes", "train_cfg", "test_cfg"),
+    *("init_cfg", "pretrained", "checkpoint_path", "pretrained_cfg_overlay", "cache_dir"),
+    *("convert_weights", "zero_init_residual", "frozen_stages", "norm_eval", "requires_grad"),
+    *("gradient_mul", "moment_mul", "momentum", "batch_augments", "pad_mask", "boxtype2tensor"),
+    *("backend", "with_cp", "inplace", "im2col_step", "non_blocking", "pad_size_divisor"),
+}
+_SAME_LAYER = {"SyncBN": "BN", "BN2d": "BN", "FrozenBN": "BN", "Conv2d": "Conv"}
+_ADOPTED = ("residual_towers", "center_init", "point_base_scale", "transform_method")
+# These converters take the same losses, so that one can stand in for another.
+_ALIKE_CONVERTERS = ("moment", "minmax", "partial_minmax")
+
+
+class Difference(NamedTuple):
+    """One setting, such as 'model.bbox_head.center_init', in a checkpoint and in a config."""
+
+    key: str
+    trained: Any
+    configured: Any
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.trained!r}, but the config has {self.configured!r}"
+
+
+def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Difference]:
+    """Where `model`, built from `config`, is set otherwise than `checkpoint` was trained."""
+    trained, found = _trained_model(checkpoint), []
+    for part in _PARTS:
+        built = getattr(model, part, None)
+        before, now = trained.get(part), config.model.get(part)
+        if not (isinstance(before, dict) and isinstance(now, dict)):
+            continue
+        defaults = _defaults(type(built))
+        if isinstance(built, TimmBackbone):  # it hands on options that its signature lacks
+            defaults |= dict.fromkeys({*before, *now} - {*RESNET_KEYS, *defaults})
+        if part == "bbox_head":  # left out, the strides are measured
+            defaults["point_strides"] = getattr(built, "point_strides", None)
+        found += _compare(f"model.{part}", defaults | before, defaults | dict(now))
+    return found
+
+
+def adopt_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> str:
+    """Set the head of `config` as that of `checkpoint` was trained, and say what changed.
+
+    Keys in `chosen`, such as 'model.bbox_head.center_init', are the user's own, and stay.
+    """
+    head, trained = config.model.get("bbox_head"), _trained_model(checkpoint).get("bbox_head")
+    if not all(str((h or {}).get("type")).endswith(".RepPointsHead") for h in (head, trained)):
+        return ""
+    before, now = (_defaults(RepPointsHead) | dict(h) for h in (trained, head))
+    adopted = []
+    for key in _ADOPTED:
+        if before[key] == now[key] or f"model.bbox_head.{key}" in chosen:
+            continue
+        if key != "transform_method" or all(h[key] in _ALIKE_CONVERTERS for h in (before, now)):
+            head[key] = before[key]
+            adopted.append(f"{key}={before[key]!r}")
+    return f"The head takes {', '.join(adopted)} from {checkpoint.path.name}." if adopted else ""
+
+
+def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
+    name = published_name(checkpoint.path)
+    model = load_config(name).model if name else (checkpoint.config or {}).get("model")
+    return model if isinstance(model, dict) else {}
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """The default arguments of a class, with those that it hands on to its parents."""
+    return {
+        name: parameter.default
+        for parent in reversed(kind.__mro__)
+        for name, parameter in inspect.signature(parent.__init__).parameters.items()  # type: ignore[misc]
+        if parameter.default is not parameter.empty
+    }
+
+
+def _compare(key: str, before: Any, now: Any) -> Iterator[Difference]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        if key.endswith("_cfg"):  # a layer
+            yield from _compare(f"{key}.type", before.get("type"), now.get("type"))
+        for name in sorted((before.keys() & now.keys()) - _HARMLESS):
+            if "loss_" not in name and "drop" not in name:
+                yield from _compare(f"{key}.{name}", before[name], now[name])
+    elif _spelt_alike(before) != _spelt_alike(now):
+        yield Difference(key, before, now)
+
+
+def _spelt_alike(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_spelt_alike(item) for item in value]
+    return _SAME_LAYER.get(value, value) if isinstance(value, str) else value
