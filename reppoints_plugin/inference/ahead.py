@@ -1,0 +1,36 @@
+"""Working on the next items in threads, while the caller is busy with this one."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+THREADS = min(4, os.cpu_count() or 1)
+
+
+def ahead(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    depth: int = THREADS,
+    can_wait: Callable[[Item], bool] = lambda item: True,
+) -> Iterator[Future[Result]]:
+    """Yield the finished future of `function` for each item, in order, and start on `depth` more.
+
+    Items are drawn in the calling thread, and none is drawn until one that cannot wait is done.
+    """
+    started: deque[Future[Result]] = deque()
+
+    def finish(leave: int) -> Iterator[Future[Result]]:
+        while len(started) > leave:
+            wait([started[0]])
+            yield started.popleft()
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        for item in items:
+            started.append(threads.submit(function, item))
+            yield from finish(depth if can_wait(item) else 0)
+        yield from finish(0)
