@@ -2,30 +2,48 @@
 
 import io
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from PIL import Image
 
+from ..errors import UserError
 from .drawing import draw
 
 if TYPE_CHECKING:
     from mmengine.structures import InstanceData
 
 _NOTEBOOK_SIDE = 2000
+_ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    """One row of `Detections`."""
+
+    name: str
+    label: int
+    score: float
+    box: np.ndarray  # (4,)
+    points: np.ndarray  # (K, 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections:
-    """N detections of K points each, best first. Positions are (x, y), in the image's pixels."""
+    """N detections of K points each, best first. Positions are (x, y), in the image's pixels.
+
+    An integer index, or a step of a loop, gives one `Detection`. A slice, a mask or a list of
+    indices gives `Detections` of the same image.
+    """
 
     boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image
     scores: np.ndarray  # (N,)
     labels: np.ndarray  # (N,): indices into `classes`
     points: np.ndarray  # (N, K, 2): the refined points, not clipped
-    initial_points: np.ndarray  # (N, K, 2)
-    cells: np.ndarray  # (N, 2): the location that made each detection
+    initial_points: np.ndarray | None  # (N, K, 2); None from an ONNX file without them
+    cells: np.ndarray | None  # (N, 2): the location that made each detection
     classes: tuple[str, ...]
     image: np.ndarray  # (H, W, 3): RGB, uint8
 
@@ -53,6 +71,7 @@ class Detections:
 
     def draw(self, *, points: bool = True, trace: bool = False) -> Image.Image:
         """Draw the detections. `trace` adds each one's cell and initial points, joined by lines."""
+        initial_points, cells = self._trace() if trace else (None, None)
         return draw(
             self.image,
             self.boxes,
@@ -60,8 +79,8 @@ class Detections:
             self.classes,
             self.scores,
             self.points if points else None,
-            self.initial_points if trace else None,
-            self.cells if trace else None,
+            initial_points,
+            cells,
         )
 
     def to_dict(self, *, trace: bool = False) -> dict[str, Any]:
@@ -73,14 +92,37 @@ class Detections:
             "points": _rounded(self.points, 2),
         }
         if trace:
-            columns["initial_points"] = _rounded(self.initial_points, 2)
-            columns["cell"] = _rounded(self.cells, 2)
+            initial_points, cells = self._trace()
+            columns["initial_points"] = _rounded(initial_points, 2)
+            columns["cell"] = _rounded(cells, 2)
         height, width = self.image.shape[:2]
         rows = [{key: column[i] for key, column in columns.items()} for i in range(len(self))]
         return {"width": width, "height": height, "detections": rows}
 
+    def _trace(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.initial_points is None or self.cells is None:
+            raise UserError("The ONNX file gives no cells or initial points. Export it again.")
+        return self.initial_points, self.cells
+
     def __len__(self) -> int:
         return len(self.scores)
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Detection: ...
+    @overload
+    def __getitem__(self, index: slice | list[int] | np.ndarray) -> "Detections": ...
+    def __getitem__(self, index: Any) -> "Detection | Detections":
+        rows = np.arange(len(self))[index]
+        if rows.ndim == 0:
+            label, score = int(self.labels[rows]), float(self.scores[rows])
+            return Detection(self.classes[label], label, score, self.boxes[rows], self.points[rows])
+        if rows.ndim > 1:
+            raise IndexError("Detections take one integer, slice, mask or list of indices.")
+        columns = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
+
+    def __iter__(self) -> Iterator[Detection]:
+        return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
         height, width = self.image.shape[:2]

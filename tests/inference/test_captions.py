@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib import font_manager
 
-from reppoints_plugin.inference.drawing import captions
 from reppoints_plugin.inference.drawing.captions import DEFAULT_FONT, Layout, lettering
 
 NO_POINTS = np.empty((0, 2))
@@ -19,12 +19,12 @@ def test_other_scripts_come_from_a_system_font_that_has_them(monkeypatch, tmp_pa
     damaged.write_bytes(b"not a font")
     # The one Japanese letter among matplotlib's own fonts.
     stix = str(Path(DEFAULT_FONT).with_name("STIXGeneral.ttf"))
-    monkeypatch.setattr(captions, "findSystemFonts", lambda: [str(damaged), DEFAULT_FONT, stix])
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(damaged), DEFAULT_FONT, stix])
     assert lettering("の", 0) == ("の", stix)
 
 
 def test_a_name_that_no_font_has_becomes_its_number_with_a_warning(monkeypatch):
-    monkeypatch.setattr(captions, "findSystemFonts", lambda: [DEFAULT_FONT])
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [DEFAULT_FONT])
     with pytest.warns(UserWarning, match="白细胞.*fonts-noto-cjk"):
         assert lettering("白细胞", 7).text == "class 7"
 

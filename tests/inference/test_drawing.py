@@ -12,7 +12,7 @@ def blank(width, height):
 
 
 def rgb(label):
-    return tuple(round(255 * channel) for channel in class_colour(label)[:3])
+    return class_colour(label)[:3]
 
 
 def changed(picture):

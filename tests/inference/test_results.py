@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 from mmengine.structures import InstanceData
 from PIL import Image
 
+from reppoints_plugin.errors import UserError
 from reppoints_plugin.inference.results import Detections
 
 
@@ -42,3 +44,35 @@ def test_points_and_trace_each_add_to_the_picture():
     options = [dict(points=False), dict(), dict(trace=True)]
     ink = [np.count_nonzero(detections(0.1).draw(**option)) for option in options]
     assert 0 < ink[0] < ink[1] < ink[2]
+
+
+@pytest.mark.parametrize("index", [np.array([False, True]), slice(1, None), [1], [-1]])
+def test_a_mask_a_slice_and_a_list_keep_the_same_rows_of_every_array(index):
+    found = detections(0.1)
+    second = found.to_dict(trace=True)["detections"][1:]
+    assert found[index].to_dict(trace=True) == dict(width=400, height=300, detections=second)
+    assert found[index].image is found.image
+
+
+def test_an_integer_and_a_loop_give_single_detections():
+    found = detections(0.1)
+    assert [(one.name, one.label) for one in found] == [("carré", 1), ("disc", 0)]
+    last = found[found.scores.argmin()]
+    assert (last.score, last.box.tolist()) == (pytest.approx(0.2), [50, 60, 170, 180])
+    assert found[-1].points.tolist() == [[50, 60], [170, 180]]
+    for index in (2, np.array([True]), None, "boxes"):
+        with pytest.raises(IndexError):
+            found[index]
+
+
+@pytest.mark.parametrize("index", [[], slice(0), np.array([False, False])])
+def test_an_empty_selection_is_false_and_draws_the_bare_image(index):
+    nothing = detections(0.1)[index]
+    assert not nothing and list(nothing) == [] and not np.any(nothing.draw())
+
+
+def test_a_result_without_a_trace_is_indexed_but_not_traced():
+    found = replace(detections(0.1), initial_points=None, cells=None)[:1]
+    assert found.names == ["carré"]
+    with pytest.raises(UserError, match="Export it again"):
+        found.to_dict(trace=True)

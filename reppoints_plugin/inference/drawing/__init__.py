@@ -8,11 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageColor
 
-from .canvas import DOT, SQUARE, Canvas, Colour, text_width
+from .canvas import Canvas, Colour, text_width
 from .captions import Layout, lettering
 
 # All are light, so that they stand out from their dark rims and take black text.
@@ -20,10 +19,10 @@ _PALETTE = (
     "#ffd21f", "#2ee6e6", "#ff6f91", "#7bea4a", "#ff9633",
     "#b79cff", "#5cb3ff", "#ff8ff0", "#c9f5b0", "#e8c39e",
 )  # fmt: skip
-_BLACK: Colour = (0, 0, 0, 1)
-_WHITE: Colour = (1, 1, 1, 1)
-_RIM: Colour = (0, 0, 0, 0.85)
-_SHADOW: Colour = (0, 0, 0, 0.35)
+_BLACK: Colour = (0, 0, 0, 255)
+_WHITE: Colour = (255, 255, 255, 255)
+_RIM: Colour = (0, 0, 0, 217)
+_SHADOW: Colour = (0, 0, 0, 89)
 
 _MIN_LONG_SIDE = 320
 _MIN_SHORT_SIDE = 20
@@ -63,7 +62,7 @@ def draw(
     canvas = Canvas(image_rgb if zoom == 1 else image_rgb.repeat(zoom, 0).repeat(zoom, 1))
     corners = np.asarray(boxes, dtype=float).reshape(-1, 4) * zoom
     if len(corners) == 0:
-        return canvas.picture()
+        return canvas.picture
     refined, initial, origins = (
         None if given is None else np.asarray(given, dtype=float) * zoom
         for given in (points, initial_points, cells)
@@ -99,16 +98,18 @@ def draw(
         )
         outer = corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2
         _draw_caption(canvas, layout, caption, outer, math.inf if i in keys else _MAX_HIDDEN_POINTS)
-    return canvas.picture()
+    return canvas.picture
 
 
 def class_colour(label: int) -> Colour:
     """The colour of a class, the same in every picture."""
     if label < len(_PALETTE):
-        return to_rgba(_PALETTE[label])
-    # Steps of the golden ratio keep any run of hues far apart.
-    red, green, blue = colorsys.hls_to_rgb(label * 0.618034 % 1, 0.66 + 0.07 * (label % 3), 0.95)
-    return red, green, blue, 1
+        red, green, blue, *_ = ImageColor.getrgb(_PALETTE[label])
+    else:
+        # Steps of the golden ratio keep any run of hues far apart.
+        shares = colorsys.hls_to_rgb(label * 0.618034 % 1, 0.66 + 0.07 * (label % 3), 0.95)
+        red, green, blue = (round(255 * share) for share in shares)
+    return red, green, blue, 255
 
 
 def _zoom(height: int, width: int) -> int:
@@ -130,11 +131,11 @@ def _draw_point_set(
         canvas.lines(starts, ends, _SHADOW, radius * 0.75)
         canvas.lines(starts, ends, _WHITE if ends is initial else colour, radius * 0.35)
     if cell is not None:
-        canvas.marks(cell[None], SQUARE, radius, _WHITE, _RIM)
+        canvas.marks(cell[None], "square", radius, _WHITE, _RIM)
     if initial is not None:
-        canvas.marks(initial, DOT, radius * 0.65, _WHITE, _RIM)
+        canvas.marks(initial, "dot", radius * 0.65, _WHITE, _RIM)
     if refined is not None:
-        canvas.marks(refined, DOT, radius, colour, _RIM)
+        canvas.marks(refined, "dot", radius, colour, _RIM)
 
 
 def _draw_caption(

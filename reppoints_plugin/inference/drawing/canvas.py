@@ -1,79 +1,110 @@
-"""An anti-aliased drawing surface over an image. Positions are (x, y), in pixels, y downwards."""
+"""An anti-aliased drawing surface over an image. Positions are (x, y), in pixels, y downwards.
 
+A picture repeats a few dots and captions many times, so each is rendered once, as a mask.
+"""
+
+import math
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
-from matplotlib.backend_bases import GraphicsContextBase
-from matplotlib.backends.backend_agg import RendererAgg
-from matplotlib.font_manager import FontProperties
-from matplotlib.path import Path
-from matplotlib.transforms import Affine2D
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
-Colour = tuple[float, float, float, float]  # red, green, blue and opacity, from 0 to 1
+Colour = tuple[int, int, int, int]  # red, green, blue and opacity, from 0 to 255
+Shape = Literal["dot", "square"]
 
-DOT = Path.unit_circle()
-SQUARE = Path.unit_rectangle().transformed(Affine2D().translate(-0.5, -0.5).scale(2))
+_SUBPIXEL_BITS = 2
+_SUBPIXELS = 2**_SUBPIXEL_BITS  # Marks and lines are placed to a quarter of a pixel.
+_FAR = 2**20  # A position beyond this is in no picture, and would overflow the drawing libraries.
 
 
 class Canvas:
-    """matplotlib's renderer without a figure, so that it needs no display and resamples nothing."""
-
     def __init__(self, image: np.ndarray) -> None:
         self.height, self.width = image.shape[:2]
-        # At 72 dots an inch, the renderer's typographic points are pixels.
-        self._renderer = RendererAgg(self.width, self.height, dpi=72)
-        self._pixels = np.asarray(self._renderer.buffer_rgba())
-        self._pixels[..., :3] = image
-        self._pixels[..., 3] = 255
-        self._y_down = Affine2D().scale(1, -1).translate(0, self.height)
+        self.picture = Image.fromarray(image)
+        self._draw = ImageDraw.Draw(self.picture, "RGBA")
 
     def outline(self, box: np.ndarray, colour: Colour, width: float) -> None:
-        self._renderer.draw_path(self._pen(colour, width), _rectangle(box), self._y_down)
+        """Draw a line of `width` that is centred on the edge of `box`."""
+        if _is_near(box):
+            x1, x2 = sorted(box[0::2] - width / 2)
+            y1, y2 = sorted(box[1::2] - width / 2)
+            outer = [round(x1), round(y1), round(x2) + width - 1, round(y2) + width - 1]
+            self._draw.rectangle(outer, outline=colour, width=round(width))
 
     def fill(self, box: np.ndarray, colour: Colour) -> None:
-        self._renderer.draw_path(self._pen(colour, 0), _rectangle(box), self._y_down, colour)
+        x1, y1, x2, y2 = box.tolist()
+        self._draw.rectangle([x1, y1, x2 - 1, y2 - 1], fill=colour)
 
     def lines(self, starts: np.ndarray, ends: np.ndarray, colour: Colour, width: float) -> None:
         """Join each of `starts` (M, 2), or one start (2,), to its own one of `ends` (M, 2)."""
-        vertices = np.stack(np.broadcast_arrays(starts, ends), axis=1).reshape(-1, 2)
-        path = Path(vertices, [Path.MOVETO, Path.LINETO] * len(ends))
-        self._renderer.draw_path(self._pen(colour, width), path, self._y_down)
+        import cv2  # Pillow's lines are not anti-aliased.
+
+        pairs = np.stack(np.broadcast_arrays(starts, ends), axis=1)
+        pairs = pairs[_is_near(pairs).all(axis=1)]
+        if len(pairs) == 0:
+            return
+        size, margin = (self.width, self.height), width + 2
+        x1, y1 = (pairs.min(axis=(0, 1)) - margin).clip(0, size).astype(int).tolist()
+        x2, y2 = (pairs.max(axis=(0, 1)) + margin).clip(0, size).astype(int).tolist()
+        if x1 < x2 and y1 < y2:
+            mask = np.zeros((y2 - y1, x2 - x1), np.uint8)
+            # OpenCV counts from the centre of the first pixel, and smoothing adds a pixel of width.
+            fixed = ((pairs - (x1 + 0.5, y1 + 0.5)) * _SUBPIXELS).round().astype(np.int32)
+            thickness = max(1, round(width) - 1)
+            cv2.polylines(
+                mask, list(fixed), False, colour[3], thickness, cv2.LINE_AA, _SUBPIXEL_BITS
+            )
+            self._draw.bitmap((x1, y1), Image.fromarray(mask), colour[:3])
 
     def marks(
-        self, centres: np.ndarray, shape: Path, radius: float, colour: Colour, rim: Colour
+        self, centres: np.ndarray, shape: Shape, radius: float, colour: Colour, rim: Colour
     ) -> None:
         """Put a filled `shape` with a thin rim at each of `centres` (M, 2)."""
-        pen = self._pen(rim, radius / 3)
-        pen.set_snap(False)
-        # One path a mark: the renderer's own markers are rounded to whole pixels.
-        for x, y in centres:
-            place = Affine2D.from_values(radius, 0, 0, radius, x, self.height - y)
-            self._renderer.draw_path(pen, shape, place, colour)
+        radius = round(radius * _SUBPIXELS) / _SUBPIXELS
+        pixels, fractions = np.divmod((centres[_is_near(centres)] * _SUBPIXELS).round(), _SUBPIXELS)
+        for (x, y), (dx, dy) in zip(pixels.tolist(), fractions.tolist(), strict=True):
+            for size, ink in ((radius * 7 / 6, rim), (radius * 5 / 6, colour)):
+                mask = _mark(shape, size, dx / _SUBPIXELS, dy / _SUBPIXELS, ink[3])
+                self._draw.bitmap((x - mask.width // 2, y - mask.height // 2), mask, ink[:3])
 
     def text(
-        self, x: float, baseline: float, text: str, font_file: str, size: int, colour: Colour
+        self, x: int, baseline: int, text: str, font_file: str, size: int, colour: Colour
     ) -> None:
-        font = FontProperties(fname=font_file, size=size)
-        self._renderer.draw_text(self._pen(colour, 0), x, baseline, text, font, 0, ismath=False)
-
-    def picture(self) -> Image.Image:
-        return Image.fromarray(self._pixels).convert("RGB")
-
-    def _pen(self, colour: Colour, width: float) -> GraphicsContextBase:
-        pen = self._renderer.new_gc()
-        pen.set_foreground(colour, isRGBA=True)
-        pen.set_linewidth(width)
-        pen.set_joinstyle("miter")
-        return pen
+        mask, left, top = _text(text, font_file, size)
+        self._draw.bitmap((x + left, baseline + top), mask, colour[:3])
 
 
 @lru_cache(maxsize=4096)
 def text_width(text: str, font_file: str, size: int) -> float:
-    font = FontProperties(fname=font_file, size=size)
-    return RendererAgg(1, 1, dpi=72).get_text_width_height_descent(text, font, ismath=False)[0]
+    return _font(font_file, size).getlength(text)
 
 
-def _rectangle(box: np.ndarray) -> Path:
-    x1, y1, x2, y2 = box
-    return Path([(x1, y1), (x2, y1), (x2, y2), (x1, y2), (x1, y1)], closed=True)
+def _is_near(positions: np.ndarray) -> np.ndarray:
+    return (np.abs(positions) < _FAR).all(axis=-1)
+
+
+@lru_cache(maxsize=64)
+def _font(font_file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file, size)
+
+
+@lru_cache(maxsize=1024)
+def _text(text: str, font_file: str, size: int) -> tuple[Image.Image, int, int]:
+    """The mask of `text`, and where its corner lies from the start of the baseline."""
+    font = _font(font_file, size)
+    left, top, right, bottom = map(int, font.getbbox(text, anchor="ls"))
+    mask = Image.new("L", (right - left, bottom - top))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, font, anchor="ls")
+    return mask, left, top
+
+
+@lru_cache(maxsize=4096)
+def _mark(shape: Shape, radius: float, dx: float, dy: float, opacity: int) -> Image.Image:
+    """The mask of a shape whose centre lies (dx, dy) from the middle of the mask."""
+    reach = math.ceil(radius) + 2
+    centres = np.arange(-reach, reach) + 0.5
+    x, y = np.abs(centres - dx)[None], np.abs(centres - dy)[:, None]
+    distance = np.hypot(x, y) if shape == "dot" else np.maximum(x, y)
+    covered = (radius - distance + 0.5).clip(0, 1)
+    return Image.fromarray((covered * opacity).round().astype(np.uint8))

@@ -3,16 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.font_manager import findSystemFonts
-from matplotlib.ft2font import FT2Font
 
-DEFAULT_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+# matplotlib ships this font, and finds others. Its import would take longer than many pictures.
+_MATPLOTLIB = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
+DEFAULT_FONT = str(_MATPLOTLIB / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf")
 
 
 class Lettering(NamedTuple):
@@ -26,8 +26,10 @@ class Lettering(NamedTuple):
 def lettering(name: str, label: int) -> Lettering:
     """Find a font with every character of `name`. Without one, call the class by its number."""
     text = " ".join(name.split())
-    if _covers(DEFAULT_FONT, text):
+    if text.isascii() or _covers(DEFAULT_FONT, text):
         return Lettering(text, DEFAULT_FONT)
+    from matplotlib.font_manager import findSystemFonts
+
     # Short file names first: they tend to be the regular weight of a family.
     installed = sorted(findSystemFonts(), key=lambda path: (len(Path(path).name), path))
     regular = [path for path in installed if "regular" in Path(path).name.lower()]
@@ -43,6 +45,8 @@ def lettering(name: str, label: int) -> Lettering:
 
 
 def _covers(font: str, text: str) -> bool:
+    from matplotlib.ft2font import FT2Font
+
     try:
         face = FT2Font(font)
     except (OSError, RuntimeError):  # One damaged font on the machine is no reason to stop.
