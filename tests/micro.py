@@ -9,11 +9,13 @@ model = dict(
         in_channels=16, feat_channels=16, point_feat_channels=16, stacked_convs=1, norm_cfg=norm_cfg
     ),
 )
-train_dataloader = _base_.train_dataloader
-train_dataloader.update(batch_size=2, num_workers=0, persistent_workers=False)
-train_dataloader["dataset"]["pipeline"][2]["scale"] = (128, 128)
-val_dataloader = _base_.val_dataloader
-val_dataloader.update(num_workers=0, persistent_workers=False)
-val_dataloader["dataset"]["pipeline"][1]["scale"] = (128, 128)
+train_pipeline, test_pipeline = (
+    [dict(step, scale=(128, 128)) if step["type"] == "Resize" else step for step in pipeline]
+    for pipeline in (_base_.train_pipeline, _base_.test_pipeline)
+)
+train_dataloader = dict(
+    batch_size=2, num_workers=0, persistent_workers=False, dataset=dict(pipeline=train_pipeline)
+)
+val_dataloader = dict(num_workers=0, persistent_workers=False, dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
 auto_scale_lr = dict(base_batch_size=2)

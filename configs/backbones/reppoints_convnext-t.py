@@ -1,5 +1,10 @@
 # ConvNeXt-T from timm. It learns at twice ResNet-50's rate, with drop path in place of decay.
-_base_ = "../finetune/reppoints_r50.py"
+_base_ = [
+    "../_base_/models/finetune_r50.py",
+    "../_base_/data/own_1333.py",
+    "../_base_/recipes/finetune_muon.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(
     backbone=dict(
@@ -10,5 +15,6 @@ model = dict(
     )
 )
 optim_wrapper = dict(
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.02, decay_mult=0)))
+    optimizer=dict(lr=5e-3),  # as for reppoints_r50
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.02, decay_mult=0))),
 )

@@ -1,5 +1,10 @@
 # Swin-T from timm, with drop path in place of weight decay.
-_base_ = "../finetune/reppoints_r50.py"
+_base_ = [
+    "../_base_/models/finetune_r50.py",
+    "../_base_/data/own_1333.py",
+    "../_base_/recipes/finetune_muon.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(
     backbone=dict(
@@ -9,4 +14,7 @@ model = dict(
         drop_path_rate=0.2,
     )
 )
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(decay_mult=0))))
+optim_wrapper = dict(
+    optimizer=dict(lr=5e-3),  # as for reppoints_r50
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(decay_mult=0))),
+)

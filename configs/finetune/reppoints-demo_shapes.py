@@ -1,5 +1,10 @@
 # What `reppoints demo` trains: a narrow ResNet from scratch, on 160-pixel images, with no download.
-_base_ = "./reppoints-tiny_r18.py"
+_base_ = [
+    "../_base_/models/finetune-tiny_r18.py",
+    "../_base_/data/shapes_160.py",
+    "../_base_/recipes/finetune_muon.py",
+    "../_base_/runtime.py",
+]
 
 norm_cfg = dict(type="GN", num_groups=8)
 model = dict(
@@ -9,11 +14,4 @@ model = dict(
         in_channels=32, feat_channels=32, point_feat_channels=32, stacked_convs=2, norm_cfg=norm_cfg
     ),
 )
-train_dataloader = _base_.train_dataloader
-train_dataloader.update(num_workers=0, persistent_workers=False)
-train_dataloader["dataset"]["pipeline"][2]["scale"] = (160, 160)
-val_dataloader = _base_.val_dataloader
-val_dataloader.update(num_workers=0, persistent_workers=False)
-val_dataloader["dataset"]["pipeline"][1]["scale"] = (160, 160)
-test_dataloader = val_dataloader
 optim_wrapper = dict(paramwise_cfg=None)  # nothing is pretrained, so Muon takes every layer

@@ -1,8 +1,15 @@
 # ResNet-101 with deformable convolutions in its last three stages, 24 epochs.
-_base_ = "./reppoints-moment_r101_fpn-gn_head-gn_2x_coco.py"
+_base_ = [
+    "../_base_/models/v1-gn_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_2x.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(
     backbone=dict(
+        depth=101,
+        init_cfg=dict(checkpoint="hf://timm/resnet101.tv_in1k"),
         dcn=dict(type="DCN", deform_groups=1, fallback_on_stride=False),
         stage_with_dcn=(False, True, True, True),
     )

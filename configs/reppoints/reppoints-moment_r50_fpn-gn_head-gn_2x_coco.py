@@ -1,6 +1,7 @@
 # The reference model for 24 epochs.
-_base_ = "./reppoints-moment_r50_fpn-gn_head-gn_1x_coco.py"
-
-train_cfg = dict(max_epochs=24)
-param_scheduler = _base_.param_scheduler
-param_scheduler[1].update(end=24, milestones=[16, 22])
+_base_ = [
+    "../_base_/models/v1-gn_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_2x.py",
+    "../_base_/runtime.py",
+]

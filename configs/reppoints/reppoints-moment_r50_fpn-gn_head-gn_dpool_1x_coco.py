@@ -1,5 +1,10 @@
 # The reference model, with a second stage of deformable RoI pooling on its boxes.
-_base_ = "./reppoints-moment_r50_fpn-gn_head-gn_1x_coco.py"
+_base_ = [
+    "../_base_/models/v1-gn_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_1x.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(
     # The first stage now proposes, so it keeps more.

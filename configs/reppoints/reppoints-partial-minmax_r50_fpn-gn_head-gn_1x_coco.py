@@ -1,4 +1,9 @@
 # The box encloses the first four points.
-_base_ = "./reppoints-moment_r50_fpn-gn_head-gn_1x_coco.py"
+_base_ = [
+    "../_base_/models/v1-gn_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_1x.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(bbox_head=dict(transform_method="partial_minmax"))

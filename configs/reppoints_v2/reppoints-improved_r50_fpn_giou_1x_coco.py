@@ -1,9 +1,9 @@
 # Improved v1 with the GIoU loss.
-_base_ = "./reppoints-improved_r50_fpn_1x_coco.py"
+_base_ = [
+    "../_base_/models/improved-giou_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_1x.py",
+    "../_base_/runtime.py",
+]
 
-model = dict(
-    bbox_head=dict(
-        loss_bbox_init=dict(_delete_=True, type="reppoints_plugin.SafeGIoULoss", loss_weight=1.0),
-        loss_bbox_refine=dict(_delete_=True, type="reppoints_plugin.SafeGIoULoss", loss_weight=2.0),
-    )
-)
+optim_wrapper = dict(clip_grad=dict(max_norm=35, norm_type=2))

@@ -1,4 +1,10 @@
 # RepPoints v2 with the GIoU loss.
-_base_ = "./reppoints-improved_r50_fpn_giou_1x_coco.py"
+_base_ = [
+    "../_base_/models/improved-giou_r50.py",
+    "../_base_/data/coco.py",
+    "../_base_/recipes/sgd_1x.py",
+    "../_base_/runtime.py",
+]
 
 model = dict(bbox_head=dict(verification=True))
+optim_wrapper = dict(clip_grad=dict(max_norm=35, norm_type=2))

@@ -22,6 +22,20 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def add_size(parser: argparse.ArgumentParser, default: str = "the checkpoint's") -> None:
+    """Add `--size`, whose list `config.size.as_size` takes."""
+    about = f"resize images to fit N pixels, or LONG SHORT (default: {default})"
+    parser.add_argument("--size", type=positive, nargs="+", metavar="N", help=about)
+
+
+def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say where and how the model runs."""
+    add = parser.add_argument
+    add("--device", help="such as cpu or cuda:1 (default: CUDA if there is one)")
+    add("--amp", action="store_true", help="mixed precision: bf16 where there is any, else fp16")
+    add("--compile", action="store_true", help="run the model through torch.compile")
+
+
 def add_run_arguments(parser: argparse.ArgumentParser, default_folder: str) -> None:
     """Add the flags of both `train` and `test`."""
     add = parser.add_argument

@@ -12,12 +12,15 @@ from ..data.check import Report, check_data
 from ..data.layout import Split
 from ..errors import UserError
 from .loading import LOADERS, entries, is_type, use_own
+from .size import input_size
 
 
 def use_own_readers(config: Config) -> None:
     """Let the one reader serve a config that names mmdet's COCO dataset and metric."""
     use_own([config.get(loader) for loader in LOADERS], "CocoDataset")
     use_own([config.get("val_evaluator"), config.get("test_evaluator")], "CocoMetric")
+    for hook in entries(config.get("custom_hooks")):  # a dataset does this for its own pipeline
+        use_own(hook.get("switch_pipeline"), "LoadImageFromFile")
 
 
 def datasets(config: Config, role: str) -> list[Any]:
@@ -86,13 +89,17 @@ def set_num_classes(config: Config, count: int) -> None:
             entry["num_classes"] = count
 
 
+def finest_stride(config: Config) -> int:
+    """The stride of the model's finest level, without building it."""
+    if strides := (config.model.get("bbox_head") or {}).get("point_strides"):
+        return min(strides)
+    # Backbones give their first map at stride 4, and the neck may start from a later one.
+    return 4 * 2 ** (config.model.get("neck") or {}).get("start_level", 1)
+
+
 def check(config: Config, splits: Mapping[str, Split], classes: Sequence[str] | None) -> Report:
-    """Check the data, as seen at the config's test size."""
-    resizes = [e for e in entries(config.get("test_dataloader")) if is_type(e, "Resize")]
-    scale = resizes[0].get("scale") if resizes else None
-    stride = 4 * 2 ** (config.model.get("neck") or {}).get("start_level", 1)
-    scale = (scale, scale) if isinstance(scale, int) else scale
-    return check_data(dict(splits), classes, scale=scale, stride=stride)
+    """Check the data, as seen at the config's size."""
+    return check_data(dict(splits), classes, scale=input_size(config), stride=finest_stride(config))
 
 
 def follow_crowding(config: Config, most_objects: int) -> str:

@@ -2,6 +2,8 @@
 
 import copy
 import difflib
+import re
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import UserError
+from .pipelines import LOADERS_OF, name_pipelines, wire_pipelines
 
 SHIPPED = (Path(__file__).parents[1] / ".mim" / "configs").resolve()
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -23,6 +26,11 @@ def shipped_configs() -> dict[str, Path]:
 
 def find_config(name: str | Path) -> Path:
     """Give the file of a path, or of a shipped config's name."""
+    if Path(name).suffix.lower() in (".pth", ".pt", ".safetensors", ".onnx"):
+        raise UserError(
+            f"{name}: is a trained model, where a config is expected. A config comes first, as in "
+            f"`reppoints train CONFIG --weights CHECKPOINT`. `reppoints configs` lists them."
+        )
     if Path(name).is_file():
         return Path(name)
     shipped, stem = shipped_configs(), str(name).removesuffix(".py")
@@ -33,37 +41,80 @@ def find_config(name: str | Path) -> Path:
     raise UserError(f"{name}: no such config. {advice}`reppoints configs` lists those that ship.")
 
 
-def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
-    """Read a config and its bases, and apply `options` such as {'train_cfg.max_epochs': 1}."""
-    path = find_config(name)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "pkg_resources is deprecated")
-            config = Config.fromfile(path)
-        config.merge_from_dict(dict(options or {}))
-    except Exception as error:  # a config is the user's own Python, and can raise anything
-        raise UserError(f"{path}: cannot be read. {type(error).__name__}: {error}") from error
+def load_config(source: str | Path | Config, options: Mapping[str, Any] | None = None) -> Config:
+    """Read a config and its bases, or copy one, and apply `options` as `apply_options` does."""
+    config = copy.deepcopy(source) if isinstance(source, Config) else _read(find_config(source))
     if "model" not in config:
-        raise UserError(f"{path}: has no `model`. Inherit from a shipped config with `_base_`.")
+        raise UserError(
+            f"{config.filename}: has no `model`. Inherit from a shipped config with `_base_`."
+        )
     # Inheriting across packages tags each entry with its package. Ours all resolve from mmdet's.
     for entry in entries(config._cfg_dict):
         if entry.get("_scope_") in ("reppoints_plugin", "mmdet"):
             del entry["_scope_"]
     config.setdefault("default_scope", "mmdet")
+    wire_pipelines(config)
+    apply_options(config, options)
     return config
+
+
+def _read(path: Path) -> Config:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+            return Config.fromfile(path)
+    except Exception as error:  # a config is the user's own Python, and can raise anything
+        raise UserError(f"{path}: cannot be read. {type(error).__name__}: {error}") from error
+
+
+def apply_options(config: Config, options: Mapping[str, Any] | None) -> None:
+    """Override entries by their dotted keys, as in {'train_cfg.max_epochs': 1}."""
+    if not options:
+        return
+    name_pipelines(config)
+    before = {name: copy.deepcopy(config.get(name)) for name in LOADERS_OF}
+    for key, value in options.items():
+        try:
+            config.merge_from_dict({key: copy.deepcopy(value)})
+        except (KeyError, TypeError, IndexError) as error:
+            raise UserError(f"--cfg-options {key}: does not fit the config. {error}") from error
+    wire_pipelines(config, before)
 
 
 @contextmanager
 def building(part: str) -> Iterator[None]:
-    """Report an unknown type or argument in a part of the config as the user's mistake."""
+    """Report a setting that a part of the config refuses. Any other error keeps its traceback."""
     try:
         yield
-    except (KeyError, TypeError, AssertionError) as error:
-        cause = str(error.args[0] if error.args else type(error).__name__).split(". ")[0]
-        raise UserError(
-            f"The config's {part} cannot be built: {cause}. Check the spelling; to replace an "
-            "inherited entry with one of another type, add _delete_=True to it."
-        ) from error
+    except UserError:
+        raise
+    except (KeyError, TypeError, ValueError, AssertionError) as error:
+        cause = _refusal(error)
+        if cause is None:
+            raise
+        raise UserError(f"The config's {part} cannot be built: {cause}") from error
+
+
+def _refusal(error: Exception) -> str | None:
+    """Say what is wrong, if the error is a misspelling or a library's check of its arguments."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    module = frame.f_globals.get("__name__", "")
+    message = str(error.args[0] if error.args else line).split(". ")[0].rstrip(".")
+    # A keyword that is in a dict of settings came from the config, and not from a call in the code.
+    keyword = re.search(r"unexpected keyword argument '(\w+)'", message)
+    settings = [value for value in frame.f_locals.values() if isinstance(value, dict)]
+    if module.startswith("mmengine.registry.") or (
+        keyword and any(keyword[1] in value for value in settings)
+    ):
+        return (
+            f"{message}. Check the spelling; to replace an inherited entry with one of another "
+            "type, add _delete_=True to it."
+        )
+    is_check = isinstance(error, AssertionError) or line.startswith("raise ")
+    if is_check and module.startswith(("mmdet.", "mmcv.", "mmengine.", "torch.optim.")):
+        return f"{module} refuses its settings ({message})."
+    return None
 
 
 def entries(value: Any) -> Iterator[Any]:

@@ -8,6 +8,8 @@ from ..errors import UserError
 from .loading import entries, is_type
 
 WARM_UP_SHARE = 0.2  # of all steps, at most
+# The arguments of PipelineSwitchHook, YOLOXModeSwitchHook and EMAHook.
+_EPOCHS_IN_HOOKS = {"switch_epoch", "num_last_epochs", "begin_epoch"}
 
 
 def require_epochs(train_cfg: dict) -> None:
@@ -19,7 +21,8 @@ def require_epochs(train_cfg: dict) -> None:
 def set_epochs(config: Config, epochs: int) -> None:
     """Change the run's length, and move everything that is counted in epochs along with it."""
     require_epochs(config.train_cfg)
-    ratio = epochs / config.train_cfg.max_epochs
+    before = config.train_cfg.max_epochs
+    ratio = epochs / before
     config.train_cfg.max_epochs = epochs
     for scheduler in entries(config.get("param_scheduler")):
         if not scheduler.get("by_epoch", True):
@@ -33,6 +36,16 @@ def set_epochs(config: Config, epochs: int) -> None:
                 scheduler[key] = max(round(scheduler[key] * ratio), 1)
         if "milestones" in scheduler:
             scheduler["milestones"] = [max(round(m * ratio), 1) for m in scheduler["milestones"]]
+    for hook in entries(config.get("custom_hooks")):
+        for key in hook.keys() & _EPOCHS_IN_HOOKS:
+            if 0 < hook[key] < before:  # what happened within the run still does
+                hook[key] = min(max(round(hook[key] * ratio), 1), epochs - 1)
+            else:
+                hook[key] = round(hook[key] * ratio)
+    if "val_begin" in config.train_cfg:
+        config.train_cfg.val_begin = round(config.train_cfg.val_begin * ratio)
+    if intervals := config.train_cfg.get("dynamic_intervals"):
+        config.train_cfg.dynamic_intervals = [(round(at * ratio), n) for at, n in intervals]
 
 
 def shorten_warm_up(schedulers: Any, steps: int) -> int | None:

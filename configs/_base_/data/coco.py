@@ -1,7 +1,20 @@
-_load = dict(type="LoadImageFromFile")
-_labels = dict(type="LoadAnnotations", with_bbox=True)
-_resize = dict(type="Resize", scale=(1333, 800), keep_ratio=True)
-_meta = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
+# COCO 2017 in data/coco, at 1333 x 800.
+train_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="LoadAnnotations", with_bbox=True),
+    dict(type="Resize", scale=(1333, 800), keep_ratio=True),
+    dict(type="RandomFlip", prob=0.5),
+    dict(type="PackDetInputs"),
+]
+test_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="Resize", scale=(1333, 800), keep_ratio=True),
+    dict(type="LoadAnnotations", with_bbox=True),
+    dict(
+        type="PackDetInputs",
+        meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor"),
+    ),
+]
 
 train_dataloader = dict(
     batch_size=2,
@@ -15,13 +28,7 @@ train_dataloader = dict(
         ann_file="annotations/instances_train2017.json",
         data_prefix=dict(img="train2017/"),
         filter_cfg=dict(filter_empty_gt=True, min_size=32),
-        pipeline=[
-            _load,
-            _labels,
-            _resize,
-            dict(type="RandomFlip", prob=0.5),
-            dict(type="PackDetInputs"),
-        ],
+        pipeline=train_pipeline,
     ),
 )
 val_dataloader = dict(
@@ -36,7 +43,7 @@ val_dataloader = dict(
         ann_file="annotations/instances_val2017.json",
         data_prefix=dict(img="val2017/"),
         test_mode=True,
-        pipeline=[_load, _resize, _labels, dict(type="PackDetInputs", meta_keys=_meta)],
+        pipeline=test_pipeline,
     ),
 )
 test_dataloader = val_dataloader
@@ -48,4 +55,3 @@ val_evaluator = dict(
 )
 test_evaluator = val_evaluator
 tta_scales = [(1333, 400), (1333, 600), (1333, 800), (1666, 1000), (2000, 1200), (2333, 1400)]
-del _load, _labels, _resize, _meta
