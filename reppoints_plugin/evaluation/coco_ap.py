@@ -1,153 +1,138 @@
-"""COCO's average precision by pycocotools, on normalised labels and at any detection cap."""
+"""COCO's average precision and recall, equal to pycocotools', at any detection cap."""
 
-import contextlib
-import io
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from ..data.annotations import Annotations
-from ..data.records import id_order
+from .matching import Matches, assign, box_areas, lookup, overlaps
 
-
-class Detections(NamedTuple):
-    """N detections in one image, in its pixels."""
-
-    boxes: np.ndarray  # (N, 4), as (x1, y1, x2, y2)
-    scores: np.ndarray  # (N,)
-    labels: np.ndarray  # (N,) places in the model's classes
-    points: np.ndarray | None = None  # (N, K, 2)
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+RECALL_LEVELS = np.linspace(0, 1, 101)
+AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 
 
-class Scores(NamedTuple):
-    overall: dict[str, float]  # by `statistic_names`; -1 where there is no object to score
-    by_class: dict[str, float]  # AP, for the classes that have objects
-    table: str  # pycocotools' twelve lines
+class Curves(NamedTuple):
+    """The precision-recall curve of every class, as one step for each right detection."""
+
+    totals: np.ndarray  # (classes,) objects to find
+    labels: np.ndarray  # (steps,) ascending
+    precisions: np.ndarray  # (steps,) the best at this recall or a higher one
+    widths: np.ndarray  # (steps,) how many of `RECALL_LEVELS` this step is the first to reach
+
+    def ap(self) -> np.ndarray:
+        """The AP of each class; NaN for one that has no objects."""
+        sums = np.bincount(self.labels, self.precisions * self.widths, len(self.totals))
+        return np.where(self.totals > 0, sums / len(RECALL_LEVELS), np.nan)
+
+    def sampled(self) -> np.ndarray:
+        """The precision of each class at each of `RECALL_LEVELS`: (classes, 101)."""
+        reached = np.bincount(self.labels, self.widths, len(self.totals))
+        table = np.zeros((len(self.totals), len(RECALL_LEVELS)))
+        table[np.arange(len(RECALL_LEVELS)) < reached[:, None]] = self.precisions.repeat(
+            self.widths
+        )
+        return table
 
 
-class _Statistic(NamedTuple):
+def curves(labels: np.ndarray, right: np.ndarray, totals: np.ndarray) -> Curves:
+    """The curves of detections that come by class, and in a class best first."""
+    places = np.flatnonzero(right)
+    step_labels, classes = labels[places], np.arange(len(totals))
+    hits = np.arange(1, len(places) + 1) - step_labels.searchsorted(classes)[step_labels]
+    tries = places + 1 - labels.searchsorted(classes)[step_labels]
+    # A running maximum from the right. Less its label, no class outdoes the one before it.
+    precisions = np.maximum.accumulate((hits / tries - step_labels)[::-1])[::-1] + step_labels
+    reached = RECALL_LEVELS.searchsorted(hits / totals[step_labels], "right")
+    widths = np.where(hits == 1, reached, np.diff(reached, prepend=0))
+    return Curves(totals, step_labels, precisions, widths)
+
+
+class Statistic(NamedTuple):
+    """One of COCO's twelve figures."""
+
     name: str
-    iou: float | None = None
+    cap: int
     area: str = "all"
-    cap: int = 2  # a place in `_caps`
+    iou: float | None = None  # None for the mean over all thresholds
 
 
-def _caps(max_detections: int) -> list[int]:
-    return [1, min(10, max_detections), max_detections]
-
-
-def _statistics(max_detections: int) -> list[_Statistic]:
-    areas = ("small", "medium", "large")
+def statistics(max_detections: int) -> list[Statistic]:
+    """COCO's twelve figures, precisions first."""
+    cap, sizes = max_detections, ("small", "medium", "large")
     return [
-        _Statistic("mAP"),
-        _Statistic("mAP_50", iou=0.5),
-        _Statistic("mAP_75", iou=0.75),
-        *(_Statistic(f"mAP_{area[0]}", area=area) for area in areas),
-        *(_Statistic(f"AR@{cap}", cap=place) for place, cap in enumerate(_caps(max_detections))),
-        *(_Statistic(f"AR_{area[0]}@{max_detections}", area=area) for area in areas),
+        Statistic("mAP", cap),
+        Statistic("mAP_50", cap, iou=0.5),
+        Statistic("mAP_75", cap, iou=0.75),
+        *(Statistic(f"mAP_{area[0]}", cap, area) for area in sizes),
+        *(Statistic(f"AR@{fewer}", fewer) for fewer in (1, min(10, cap), cap)),
+        *(Statistic(f"AR_{area[0]}@{cap}", cap, area) for area in sizes),
     ]
 
 
-def statistic_names(max_detections: int) -> list[str]:
-    """The names of COCO's twelve figures, precisions first."""
-    return [statistic.name for statistic in _statistics(max_detections)]
+class CocoScores(NamedTuple):
+    """Results for T thresholds of IoU. A class with no objects of a size has NaN there."""
+
+    max_detections: int
+    ious: np.ndarray  # (T,)
+    curves: list[Curves]  # for each threshold, over all sizes
+    totals: dict[str, np.ndarray]  # by area: (classes,) objects
+    ap: dict[str, np.ndarray]  # by area: (T, classes)
+    recall: dict[tuple[str, int], np.ndarray]  # by area and cap: (T, classes)
+
+    def figures(self) -> dict[str, float]:
+        """The twelve figures by name; -1 where there is nothing to score."""
+        figures = {}
+        for name, cap, area, iou in statistics(self.max_detections):
+            values = self.recall[area, cap] if name.startswith("AR") else self.ap[area]
+            values = values if iou is None else values[np.isclose(self.ious, iou)]
+            values = values[~np.isnan(values)]
+            figures[name] = round(float(values.mean()), 12) if values.size else -1.0
+        return figures
+
+    def by_class(self, classes: Sequence[str]) -> dict[str, float]:
+        """The AP of the classes that have objects."""
+        rows = zip(classes, self.ap["all"].mean(axis=0).round(12).tolist(), strict=True)
+        return {name: ap for name, ap in rows if ap >= 0}
+
+    def table(self) -> str:
+        """The twelve lines that pycocotools prints, which scripts parse."""
+        figures, lines = self.figures(), []
+        for name, cap, area, iou in statistics(self.max_detections):
+            kind = "Recall     (AR)" if name.startswith("AR") else "Precision  (AP)"
+            ious = f"{iou:.2f}" if iou else f"{self.ious[0]:.2f}:{self.ious[-1]:.2f}"
+            lines.append(
+                f" Average {kind} @[ IoU={ious:<9} | area={area:>6} | maxDets={cap:>3} ] = "
+                f"{figures[name]:.3f}"
+            )
+        return "\n".join(lines)
 
 
-def score(
-    data: Annotations,
-    detections: Mapping[int, Detections],
-    max_detections: int = 100,
-    iou_thresholds: Sequence[float] | None = None,
-) -> Scores:
-    """Score the images in `detections`, whose keys are places in `data.images`."""
-    # pycocotools breaks ties between scores by image id, so the new ids keep the file's order.
-    places = sorted(detections, key=lambda place: id_order(data.images[place].id))
-    truths, guesses = [], []
-    for image_id, place in enumerate(places):
-        objects, found = data.objects_in(place), detections[place]
-        truths += _rows(
-            image_id, objects.boxes, objects.labels, area=objects.areas, iscrowd=objects.crowd
-        )
-        areas = _to_xywh(found.boxes)[:, 2:].prod(axis=1)
-        guesses += _rows(image_id, found.boxes, found.labels, area=areas, score=found.scores)
+def score(matches: Matches, max_detections: int, ious: np.ndarray = IOU_THRESHOLDS) -> CocoScores:
+    """Match again for each range of sizes and each threshold, and take the precision and recall."""
+    objects, found, ranks = matches.objects, matches.found, matches.ranks
+    num_classes = len(matches.totals)
+    min_ious = ious.clip(max=1 - 1e-10)  # as in pycocotools, so that rounding cannot fail IoU 1
+    pairs = overlaps(found, objects, min_ious.min(), same_class=True)
+    det_areas = box_areas(found.boxes)
+    scores = CocoScores(max_detections, ious, curves=[], totals={}, ap={}, recall={})
 
-    with contextlib.redirect_stdout(io.StringIO()):
-        sizes = len(places), len(data.classes)
-        evaluation = COCOeval(_index(truths, *sizes), _index(guesses, *sizes), "bbox")
-        evaluation.params.maxDets = _caps(max_detections)
-        if iou_thresholds is not None:
-            evaluation.params.iouThrs = np.atleast_1d(np.asarray(iou_thresholds, dtype=float))
-        evaluation.evaluate()
-        evaluation.accumulate()
-    return _summarise(evaluation, data.classes, max_detections)
-
-
-def to_results(data: Annotations, detections: Mapping[int, Detections]) -> list[dict[str, Any]]:
-    """COCO's results format, with the file's own ids. A class that has none is left out."""
-    results = []
-    for place in sorted(detections):
-        found = detections[place]
-        columns = {"score": found.scores}
-        if found.points is not None:
-            columns["points"] = found.points.astype(float).round(2)
-        for row in _rows(data.images[place].id, found.boxes, found.labels, **columns):
-            row["category_id"] = data.category_ids[row["category_id"]]
-            if row["category_id"] is not None:
-                results.append(row)
-    return results
-
-
-def _to_xywh(boxes: np.ndarray) -> np.ndarray:
-    boxes = boxes.astype(float)
-    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-
-
-def _rows(
-    image_id: object, boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray
-) -> list[dict[str, Any]]:
-    columns = {"category_id": labels, "bbox": _to_xywh(boxes), **more}
-    return [
-        {"image_id": image_id, **dict(zip(columns, values, strict=True))}
-        for values in zip(*(column.tolist() for column in columns.values()), strict=True)
-    ]
-
-
-def _index(rows: list[dict[str, Any]], images: int, classes: int) -> COCO:
-    for number, row in enumerate(rows, start=1):  # To pycocotools, id 0 means "no match".
-        row["id"] = number
-    coco: Any = COCO()
-    coco.dataset = {
-        "images": [{"id": image_id} for image_id in range(images)],
-        "categories": [{"id": label} for label in range(classes)],
-        "annotations": rows,
-    }
-    coco.createIndex()
-    return coco
-
-
-def _summarise(evaluation: Any, classes: Sequence[str], max_detections: int) -> Scores:
-    """Stands in for `COCOeval.summarize`, whose first line is -1 unless the cap is 100."""
-    params = evaluation.params
-    overall, lines = {}, []
-    for name, iou, area, cap in _statistics(max_detections):
-        kind, short = ("recall", "AR") if name.startswith("AR") else ("precision", "AP")
-        # Axes: IoU, (recall,) class, area, cap.
-        values = evaluation.eval[kind][..., params.areaRngLbl.index(area), cap]
-        overall[name] = _mean(values if iou is None else values[np.isclose(params.iouThrs, iou)])
-        ious = f"{iou:.2f}" if iou else f"{params.iouThrs[0]:.2f}:{params.iouThrs[-1]:.2f}"
-        lines.append(
-            f" Average {kind.title():<10} ({short}) @[ IoU={ious:<9} | area={area:>6} | "
-            f"maxDets={params.maxDets[cap]:>3} ] = {overall[name]:.3f}"
-        )
-    precision = evaluation.eval["precision"][..., 0, -1]
-    by_class = {name: _mean(precision[..., label]) for label, name in enumerate(classes)}
-    return Scores(overall, {name: ap for name, ap in by_class.items() if ap >= 0}, "\n".join(lines))
-
-
-def _mean(values: np.ndarray) -> float:
-    defined = values[values > -1]
-    # pycocotools adds an epsilon to a divisor, which leaves a perfect score just short of 1.
-    return round(float(defined.mean()), 12) if defined.size else -1.0
+    for area, (least, most) in AREAS.items():
+        ignored = objects.crowd | (objects.areas < least) | (objects.areas > most)
+        totals = np.bincount(objects.labels[~ignored], minlength=num_classes)
+        assigned_gt = assign(pairs, ranks, objects.crowd, ignored, min_ious)
+        right = lookup(~ignored, assigned_gt, False)
+        counted = right | ((assigned_gt < 0) & (det_areas >= least) & (det_areas <= most))
+        by_iou = [
+            curves(found.labels[kept], hits[kept], totals)
+            for hits, kept in zip(right, counted, strict=True)
+        ]
+        if area == "all":
+            scores.curves.extend(by_iou)
+        scores.totals[area] = totals
+        scores.ap[area] = np.stack([each.ap() for each in by_iou])
+        for cap in {figure.cap for figure in statistics(max_detections) if figure.area == area}:
+            within_cap = right & (ranks < cap)
+            counts = [np.bincount(found.labels[hits], minlength=num_classes) for hits in within_cap]
+            scores.recall[area, cap] = np.stack(counts) / np.where(totals > 0, totals, np.nan)
+    return scores

@@ -1,6 +1,5 @@
-"""mmdet's `CocoMetric` on the normalising reader."""
+"""mmdet's `CocoMetric` on the normalising reader and our matcher."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,32 +10,45 @@ from mmengine.logging import print_log
 
 from ..data.annotations import Annotations, read_annotations
 from ..data.notes import listing
-from ..data.records import Id, id_key
+from ..data.records import Id, id_key, id_order
 from ..data.transforms import require_local_files
 from ..errors import UserError
-from ..files import write_json
+from ..files import atomic_write, check_outputs
 from ..registry import METRICS
-from .coco_ap import Detections, score, statistic_names, to_results
+from .coco_ap import score, statistics
+from .matching import Matches, ScoredBoxes, match
+from .report.page import render
+from .results_file import write_results
+from .threshold import best_threshold
+
+_OWNER = "test"
 
 
-class _Result(NamedTuple):
+class _ImageResult(NamedTuple):
     image_id: Id
+    path: str | None
     size: tuple[int, int] | None  # (width, height) of the image that the model saw
-    detections: Detections
+    labels: np.ndarray
+    boxes: np.ndarray
+    scores: np.ndarray
+    points: np.ndarray
 
 
 @METRICS.register_module()
 class CocoMetric(MMDetCocoMetric):
-    """Box AP, overall and as `AP/<class name>`. Takes the arguments of mmdet's class too.
+    """Box AP, `AP/<class name>`, and `score_thr`, the threshold with the best F1.
 
-    The file is matched by name to `dataset_meta['classes']`. After scoring, `table` holds
-    pycocotools' summary on the main process.
+    Takes the arguments of mmdet's class too. The labels are matched by name to
+    `dataset_meta['classes']`. After scoring, the main process has pycocotools' summary in `table`,
+    the number of images in `images`, and what the user should be told in `notes`.
 
     Args:
-        ann_file: The COCO file that the dataset reads.
+        ann_file: The labels that the dataset reads.
         part: 'train' or 'val', as given to the dataset.
         max_detections: How many detections of a class are scored in one image.
         predictions_file: Where to write the detections, in COCO's results format.
+        report_file: Where to write the report, as one HTML file.
+        report_title: The report's heading.
         proposal_nums: mmdet's way to raise the cap: its largest value does so here.
         collect_device: 'gpu' gathers over the process group, on gloo too, with no shared folder.
     """
@@ -49,6 +61,8 @@ class CocoMetric(MMDetCocoMetric):
         part: str | None = None,
         max_detections: int = 100,
         predictions_file: str | Path | None = None,
+        report_file: str | Path | None = None,
+        report_title: str = "Detection report",
         proposal_nums: Sequence[int] = (),
         format_only: bool = False,
         collect_device: str = "gpu",
@@ -65,89 +79,159 @@ class CocoMetric(MMDetCocoMetric):
         self.ann_file = Path(ann_file)
         self.part = part
         self.max_detections = max([max_detections, *proposal_nums])
-        self.predictions_file = predictions_file
         self.format_only = format_only
-        self.table = ""
+        self.report_file = None if format_only or not report_file else Path(report_file)
+        self.report_title = report_title
+        prefixed = self.outfile_prefix and f"{self.outfile_prefix}.bbox.json"
+        self.results_files = [Path(path) for path in (predictions_file, prefixed) if path]
+        self.table, self.images = "", 0
+        self.notes: list[str] = []
 
-        known = statistic_names(self.max_detections)
+        self.ious = np.atleast_1d(np.asarray(self.iou_thrs, dtype=float))
+        if not (self.ious.size and ((self.ious > 0) & (self.ious <= 1)).all()):
+            raise UserError(
+                f"CocoMetric has iou_thrs={self.iou_thrs}. Give values above 0 and at most 1."
+            )
+        known = [statistic.name for statistic in statistics(self.max_detections)]
         self.items = list(self.metric_items or known[:6])
         if unknown := [item for item in self.items if item not in known]:
             raise UserError(
                 f"CocoMetric has no metric_items {listing(unknown)}. Choose from {known}."
             )
-        if format_only and not (predictions_file or self.outfile_prefix):
+        if format_only and not self.results_files:
             raise UserError("CocoMetric has format_only but nowhere to write. Set outfile_prefix.")
         # A bad file is reported now, and not after the model has seen every image.
+        check_outputs(filter(None, [*self.results_files, self.report_file]), _OWNER)
         data = read_annotations(self.ann_file, part=part)
         if not format_only:
             data.require_objects()
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
-            found = sample["pred_instances"]
-            boxes, scores, points = (
-                found[key].detach().float().cpu().numpy() if key in found else None
-                for key in ("bboxes", "scores", "points")
-            )
-            assert boxes is not None and scores is not None, "predictions need bboxes and scores"
-            finite = np.isfinite(boxes).all(axis=1) & np.isfinite(scores)
-            detections = Detections(
-                boxes[finite],
-                scores[finite],
-                found["labels"].cpu().numpy()[finite],
-                None if points is None else points[finite],
-            )
-            shape = sample.get("ori_shape")
+            found, shape = sample["pred_instances"], sample.get("ori_shape")
+            labels = found["labels"].cpu().numpy().astype(int)
+            boxes, scores = _floats(found["bboxes"]), _floats(found["scores"])
+            points = _floats(found["points"]) if "points" in found else np.empty((len(boxes), 0, 2))
             size = None if shape is None else (shape[1], shape[0])
-            self.results.append(_Result(sample["img_id"], size, detections))
+            image = sample["img_id"], sample.get("img_path"), size
+            self.results.append(_ImageResult(*image, labels, boxes, scores, points))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         classes = (self.dataset_meta or {}).get("classes")
         data = read_annotations(self.ann_file, classes, self.part)
         # mmengine hands named tuples back as plain ones.
-        detections = _by_place(data, [_Result(i, s, Detections(*d)) for i, s, d in results])
-        self._write(data, detections)
-        if self.format_only:
-            return {}
-
-        data.require_objects()
-        if len(detections) < len(data.images):
-            message = f"{data.path}: scoring {len(detections)} of its {len(data.images)} images."
-            print_log(message, logger="current", level=logging.WARNING)
-        scores = score(data, detections, self.max_detections, self.iou_thrs)
-        self.table = scores.table
-        print_log("\n" + self.table, logger="current")
-        metrics = {f"bbox_{item}": scores.overall[item] for item in self.items}
-        metrics |= {f"AP/{name}": ap for name, ap in scores.by_class.items()}
-        if self.classwise:
-            metrics |= {f"{name}_precision": ap for name, ap in scores.by_class.items()}
+        seen = _by_place(data, [_ImageResult(*result) for result in results])
+        self.images, self.notes = len(seen), []
+        found = self._finite(_joined(seen))
+        self._write_results(data, found)
+        metrics = {} if self.format_only else self._score(data, seen, found)
+        for note in self.notes:
+            print_log(note, logger="current")
         return metrics
 
-    def _write(self, data: Annotations, detections: dict[int, Detections]) -> None:
-        paths = [self.predictions_file, self.outfile_prefix and f"{self.outfile_prefix}.bbox.json"]
-        for path in map(Path, filter(None, paths)):
-            write_json(path, to_results(data, detections))
-            ids = zip(data.classes, data.category_ids, strict=True)
-            if lacking := [name for name, category_id in ids if category_id is None]:
-                message = f"{path} leaves out {listing(lacking)}: {data.path} has no id for them."
-                print_log(message, logger="current", level=logging.WARNING)
+    def _finite(self, found: ScoredBoxes) -> ScoredBoxes:
+        finite = np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores)
+        if finite.all():
+            return found
+        self.notes.append(
+            f"{(~finite).sum():,} of {len(finite):,} detections are NaN or infinite, and are left "
+            "out. If this is in mixed precision, score without it."
+        )
+        return found.take(finite)
 
+    def _write_results(self, data: Annotations, found: ScoredBoxes) -> None:
+        for path in self.results_files:
+            write_results(path, _OWNER, data, found)
+            labels = np.unique(found.labels)
+            if lacking := [data.classes[i] for i in labels if data.category_ids[i] is None]:
+                self.notes.append(
+                    f"{path} leaves out {listing(lacking)}: {data.path} has no id for them."
+                )
 
-def _by_place(data: Annotations, results: Sequence[_Result]) -> dict[int, Detections]:
-    """Key detections by their image's place in `data`, and refuse those made on other data."""
-    places = {id_key(image.id): place for place, image in enumerate(data.images)}
-    detections = {}
-    for image_id, size, found in results:
-        place = places.get(id_key(image_id))
-        if place is None or (size and data.images[place].size not in (None, size)):
+    def _score(
+        self, data: Annotations, seen: dict[int, _ImageResult], found: ScoredBoxes
+    ) -> dict[str, float]:
+        objects = data.objects.take(np.isin(data.objects.images, list(seen)))
+        data.require_objects()
+        if objects.crowd.all():
             raise UserError(
-                f"{data.path}: the dataset's image with id {image_id!r} is not in it, or has "
-                "another size. Give the evaluator the same ann_file and part as the dataset."
+                f"{data.path}: the {len(seen):,} images that were scored have no objects, so "
+                "there is no AP. Score more of the set."
             )
-        if found.labels.max(initial=0) >= len(data.classes):
+        if len(seen) < len(data.images):
+            self.notes.append(
+                f"{data.path}: {len(seen):,} of its {len(data.images):,} images were scored."
+            )
+        matches = match(objects, found, len(data.classes), self.max_detections)
+        self.notes += _why_ap_is_0(matches)
+        scores = score(matches, self.max_detections, self.ious)
+        score_thr = best_threshold(matches)
+        self.table = scores.table()
+        print_log("\n" + self.table, logger="current")
+        if self.report_file:
+            paths = {place: result.path for place, result in seen.items()}
+            page = render(self.report_title, data, paths, matches, scores, score_thr, self.notes)
+            with atomic_write(self.report_file, _OWNER) as file:
+                file.write(page)
+
+        figures, by_class = scores.figures(), scores.by_class(data.classes)
+        metrics = {f"bbox_{item}": figures[item] for item in self.items}
+        metrics |= {f"AP/{name}": ap for name, ap in by_class.items()}
+        if self.classwise:
+            metrics |= {f"{name}_precision": ap for name, ap in by_class.items()}
+        return metrics if score_thr is None else metrics | {"score_thr": score_thr}
+
+
+def _floats(tensor: Any) -> np.ndarray:
+    return tensor.detach().float().cpu().numpy()
+
+
+def _by_place(data: Annotations, results: Sequence[_ImageResult]) -> dict[int, _ImageResult]:
+    """Key results by their image's place in `data`, and refuse those made on other data."""
+    places = {id_key(image.id): place for place, image in enumerate(data.images)}
+    seen = {}
+    # pycocotools breaks ties between scores by image id.
+    for result in sorted(results, key=lambda result: id_order(result.image_id)):
+        place = places.get(id_key(result.image_id))
+        if place is None or (result.size and data.images[place].size not in (None, result.size)):
+            raise UserError(
+                f"{data.path}: the dataset's image with id {result.image_id!r} is not in it, or "
+                "has another size. Give the evaluator the same ann_file and part as the dataset."
+            )
+        if result.labels.max(initial=0) >= len(data.classes):
             raise UserError(
                 f"{data.path}: the model has more classes than the {len(data.classes)} named for "
                 "it. List the model's classes in the dataset's metainfo."
             )
-        detections[place] = found
-    return detections
+        seen[place] = result
+    if not seen:
+        raise UserError(f"{data.path}: no image was scored. Check the dataset's indices.")
+    return seen
+
+
+def _joined(seen: dict[int, _ImageResult]) -> ScoredBoxes:
+    results = list(seen.values())
+    # An image with no detections need not say how many points one has.
+    points = [result.points for result in results if len(result.points)]
+    return ScoredBoxes(
+        images=np.repeat(list(seen), [len(result.labels) for result in results]),
+        labels=np.concatenate([result.labels for result in results]),
+        boxes=np.concatenate([result.boxes for result in results], dtype=float),
+        scores=np.concatenate([result.scores for result in results], dtype=float),
+        points=np.concatenate(points or [np.empty((0, 0, 2))]),
+    )
+
+
+def _why_ap_is_0(matches: Matches) -> list[str]:
+    if len(matches.found.scores) == 0:
+        return [
+            "The model detected nothing, so AP is 0: no score passed model.test_cfg.score_thr. "
+            "That is usual after only a few steps of training; train for more epochs."
+        ]
+    if not matches.right.any():
+        return [
+            f"None of the model's {len(matches.found.scores):,} detections lies on an object of "
+            "its class, so AP is 0. Train for more epochs, or check that these labels are of the "
+            "kind that it learned."
+        ]
+    return []

@@ -127,9 +127,35 @@ def test_ap_is_under_the_right_name_and_classes_without_objects_are_left_out(tmp
     assert metrics["coco/bbox_mAP"] == pytest.approx(1 / 3)
 
 
-def test_model_that_detects_nothing_scores_0(tmp_path):
-    metrics = score(tmp_path, clean(), {name: [] for name in TARGETS})
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        ([], "detected nothing"),
+        ([(0, (60, 0, 62, 2), 0.9)], "None of the model's 4 detections"),
+        ([(0, (4, 6, 24, float("nan")), 0.9)], "4 of 4 detections are NaN"),
+    ],
+)
+def test_model_that_finds_nothing_scores_0_with_the_reason_and_no_threshold(tmp_path, rows, reason):
+    outputs = samples(clean(), dict.fromkeys(TARGETS, rows))
+    metrics, metric = run(write(tmp_path / "labels.json"), outputs)
     assert metrics["coco/bbox_mAP"] == metrics["coco/AP/cat"] == 0
+    assert "coco/score_thr" not in metrics
+    assert reason in metric.notes[0]
+
+
+def test_threshold_parts_the_right_detections_from_the_wrong(tmp_path):
+    found = PERFECT | {"empty.png": [(0, (1, 1, 9, 9), 0.3)]}
+    metrics, metric = run(write(tmp_path / "labels.json"), samples(clean(), found))
+    assert metrics["coco/score_thr"] == pytest.approx(0.6)
+    assert (metric.images, metric.notes) == (4, [])
+
+
+def test_only_the_images_that_the_model_saw_are_scored(tmp_path):
+    path = write(tmp_path / "labels.json")
+    metrics, metric = run(path, samples(clean(), {"b.png": PERFECT["b.png"]}))
+    assert metrics["coco/bbox_mAP"] == 1 and "1 of its 4 images" in metric.notes[0]
+    with pytest.raises(UserError, match="have no objects"):
+        run(path, samples(clean(), {"empty.png": []}))
 
 
 # Capped, recall stops at 100/125, and so reaches 81 of COCO's 101 recall levels.
@@ -151,6 +177,19 @@ def test_mmdet_options_are_honoured(tmp_path):
     )
     assert metrics["coco/bbox_AR@300"] == metrics["coco/dog_precision"] == 1
     assert len(json.loads((tmp_path / "out.bbox.json").read_text())) == 5
+
+
+@pytest.mark.parametrize("ious", [0, [0.5, 50], []])
+def test_impossible_iou_thresholds_are_refused(tmp_path, ious):
+    with pytest.raises(UserError, match="iou_thrs"):
+        CocoMetric(write(tmp_path / "labels.json"), iou_thrs=ious)
+
+
+def test_results_file_is_the_same_when_written_in_blocks(tmp_path, monkeypatch):
+    score(tmp_path, clean(), PERFECT, predictions_file=tmp_path / "whole.json")
+    monkeypatch.setattr("reppoints_plugin.evaluation.results_file._BLOCK", 2)
+    score(tmp_path, clean(), PERFECT, predictions_file=tmp_path / "blocks.json")
+    assert (tmp_path / "blocks.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
 
 
 def test_predictions_on_other_data_are_refused(tmp_path):

@@ -1,0 +1,1 @@
+"""report.html: the scores, what they lose and why, and pictures of the worst errors."""

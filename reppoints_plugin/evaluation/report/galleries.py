@@ -1,0 +1,119 @@
+"""Which errors the report shows, and what it says of each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..matching import Matches, best_of_each, box_areas, lookup, ranks_within
+from ..tide import Diagnosis, Kind
+
+GALLERY_SIZE = 12
+
+_FALSE_ALARM = {
+    Kind.CLASS: "labelled {label}",
+    Kind.LOCATION: "IoU {iou:.2f} with the label",
+    Kind.BOTH: "IoU {iou:.2f} with {label}",
+    Kind.DUPLICATE: "a second box on one object",
+    Kind.BACKGROUND: "nothing is labelled here",
+}
+_SUSPECT = {
+    Kind.CLASS: "Wrong class? It is labelled {label}",
+    Kind.LOCATION: "Wrong box? IoU {iou:.2f} with the label",
+    Kind.BOTH: "Missing label?",
+    Kind.BACKGROUND: "Missing label?",
+}
+
+
+class Example(NamedTuple):
+    image: int  # a place in `Annotations.images`
+    det_ind: int  # a place in `Matches.found`, or -1
+    gt_ind: int  # a place in `Matches.objects`, or -1
+    subject: str
+    remark: str
+
+
+class Gallery(NamedTuple):
+    total: int  # of which `examples` are the worst that no earlier gallery shows
+    examples: list[Example]
+
+
+class Galleries(NamedTuple):
+    suspects: Gallery
+    misses: Gallery
+    false_alarms: Gallery
+
+
+def choose_examples(
+    classes: Sequence[str], matches: Matches, diagnosis: Diagnosis, score_thr: float
+) -> Galleries:
+    """The likely label mistakes, and the worst misses and false alarms at `score_thr`."""
+    found, objects = matches.found, matches.objects
+
+    def of_detection(det_ind: int, remarks: dict[Kind, str]) -> Example:
+        gt_ind = diagnosis.gt_inds[det_ind]
+        label = classes[objects.labels[gt_ind]] if gt_ind >= 0 else ""
+        remark = remarks[diagnosis.kinds[det_ind]].format(label=label, iou=diagnosis.ious[det_ind])
+        subject = f"{classes[found.labels[det_ind]]} {found.scores[det_ind]:.2f}"
+        return Example(found.images[det_ind], det_ind, gt_ind, subject, remark)
+
+    alarms = np.flatnonzero(matches.wrong & (found.scores > score_thr))
+    alarms = alarms[(-found.scores[alarms]).argsort(kind="stable")]
+    suspects = alarms[_is_suspect(matches, diagnosis)[alarms]]
+    shown = _varied(suspects, found.images)
+    other_alarms = _varied(alarms[~np.isin(alarms, shown)], found.images)
+    return Galleries(
+        Gallery(len(suspects), [of_detection(i, _SUSPECT) for i in shown]),
+        _misses(classes, matches, diagnosis, score_thr, shown),
+        Gallery(len(alarms), [of_detection(i, _FALSE_ALARM) for i in other_alarms]),
+    )
+
+
+def _is_suspect(matches: Matches, diagnosis: Diagnosis) -> np.ndarray:
+    """Where the model is as sure as on a typical right detection, and another label would fit."""
+    scores = matches.found.scores
+    sure = scores >= (np.median(scores[matches.right]) if matches.right.any() else np.inf)
+    unlabelled = np.isin(diagnosis.kinds, (Kind.BACKGROUND, Kind.BOTH))
+    return sure & (unlabelled | lookup(diagnosis.unfound, diagnosis.gt_inds, False))
+
+
+def _misses(
+    classes: Sequence[str],
+    matches: Matches,
+    diagnosis: Diagnosis,
+    score_thr: float,
+    shown: np.ndarray,
+) -> Gallery:
+    """Objects that nothing points at come first, the largest leading, then the faintest found."""
+    found, objects = matches.found, matches.objects
+    # Each object's own detection, or else the best wrong one that points at it.
+    det_inds = np.full(len(objects.labels), -1)
+    near = np.flatnonzero(np.isin(diagnosis.kinds, (Kind.CLASS, Kind.LOCATION)))
+    near = near[best_of_each(diagnosis.gt_inds[near], found.scores[near])]
+    det_inds[diagnosis.gt_inds[near]] = near
+    det_inds[matches.assigned_gt[matches.right]] = np.flatnonzero(matches.right)
+    scores = np.where(diagnosis.unfound, 0, lookup(found.scores, det_inds, 0))
+
+    misses = np.flatnonzero(~objects.crowd & (diagnosis.unfound | (scores <= score_thr)))
+    order = np.lexsort((-box_areas(objects.boxes), scores, ~diagnosis.missed))
+    order = order[np.isin(order, misses) & ~np.isin(det_inds[order], shown)]
+    examples = []
+    for gt_ind in _varied(order, objects.images):
+        det_ind = det_inds[gt_ind]
+        if det_ind < 0:
+            remark = "not detected"
+        elif matches.right[det_ind]:
+            remark = f"scored only {found.scores[det_ind]:.2f}"
+        elif diagnosis.kinds[det_ind] == Kind.CLASS:
+            remark = f"taken for {classes[found.labels[det_ind]]} {found.scores[det_ind]:.2f}"
+        else:
+            remark = f"detected at IoU {diagnosis.ious[det_ind]:.2f}"
+        subject = classes[objects.labels[gt_ind]]
+        examples.append(Example(objects.images[gt_ind], det_ind, gt_ind, subject, remark))
+    return Gallery(len(misses), examples)
+
+
+def _varied(worst_first: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """Enough for a gallery, with no image twice while another has something to show."""
+    chosen = ranks_within(images[worst_first]).argsort(kind="stable")[:GALLERY_SIZE]
+    return worst_first[np.sort(chosen)]
