@@ -22,7 +22,8 @@ MODELS = _child(
     "models.weights",
     "inference.tta",
 )
-DATASETS = _child(mmdet.DATASETS, "data.dataset")
+DATASETS = _child(mmdet.DATASETS, "data.dataset", "data.tile_dataset")
+DATA_SAMPLERS = _child(mmdet.DATA_SAMPLERS, "data.tile_dataset")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "data.transforms")
 METRICS = _child(mmdet.METRICS, "evaluation.metric")
 HOOKS = _child(mmdet.HOOKS, "inference.hooks")

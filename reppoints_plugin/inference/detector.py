@@ -1,38 +1,37 @@
-"""The Python API: load a checkpoint, call it on images."""
+"""The Python API: load a model, call it on images. Only a checkpoint brings in torch."""
 
-import math
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
-import cv2
 import numpy as np
-import torch
-from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
 
-from ..checkpoints.loading import Loaded, load_model
-from ..config.loading import inference_pipeline, is_type
+from ..checkpoints.sources import locate
 from ..data.images import read_image
+from ..data.tiles import as_tile, tile_windows
 from ..errors import UserError
+from .ahead import THREADS, ahead
+from .backend import Backend
+from .merge import Found, join_tiles, select
+from .onnx import is_onnx
+from .pictures import is_video
 from .results import Detections
-from .tta import TTAModel, tta_pipeline
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Key = TypeVar("Key")
 
-# On a CPU, a batch is no faster than its images one by one.
-_GPU_BATCH_SIZE = 8
+DEFAULT_SCORE_THR = 0.3  # for a model that has none of its own
 
 
 class Prepared(NamedTuple):
     """An image that is ready for the model."""
 
     image: np.ndarray  # (H, W, 3): RGB, uint8, at its own size
-    packed: dict[str, Any]  # what the test pipeline made of it
+    packed: Any  # what the backend made of it
 
 
 class Detector:
@@ -40,23 +39,20 @@ class Detector:
 
     def __init__(
         self,
-        loaded: Loaded,
-        tta: bool = False,
-        score_thr: float = 0.3,
+        backend: Backend,
+        score_thr: float | None = None,
         batch_size: int | None = None,
+        tile: int | None = None,
     ) -> None:
-        """Take over a loaded model. `load` explains the arguments."""
+        """`load` explains the arguments."""
         if batch_size is not None and batch_size < 1:
             raise UserError(f"The batch size is {batch_size}. Give 1 or more.")
-        self.classes = tuple(loaded.classes)
-        self.device: torch.device = next(loaded.model.parameters()).device
-        self.batch_size = batch_size or (1 if self.device.type == "cpu" else _GPU_BATCH_SIZE)
-        self._pad_divisor: int = loaded.model.data_preprocessor.pad_size_divisor
-        steps = _from_array(inference_pipeline(loaded.config))
-        self._pipeline = Compose(tta_pipeline(steps, loaded.config) if tta else steps)
-        self.model = TTAModel(loaded.model) if tta else loaded.model
-        self._test_cfg = self.model.test_cfg if tta else loaded.model.final_test_cfg
-        self.score_thr = score_thr
+        self.backend, self.model, self.device = backend, backend.model, backend.device
+        self.classes, self.size, self.traces = backend.classes, backend.size, backend.traces
+        self.batch_size = batch_size or backend.batch_size
+        self.tile = as_tile(backend.tile if tile is None else tile)
+        choices = (score_thr, backend.score_thr, DEFAULT_SCORE_THR)
+        self.score_thr = next(choice for choice in choices if choice is not None)
 
     @classmethod
     def load(
@@ -65,99 +61,161 @@ class Detector:
         config: str | Path | None = None,
         device: str | None = None,
         tta: bool = False,
-        score_thr: float = 0.3,
+        score_thr: float | None = None,
         batch_size: int | None = None,
+        *,
+        size: int | Sequence[int] | None = None,
+        tile: int | None = None,
+        amp: bool = False,
+        compile: bool = False,
     ) -> "Detector":
-        """Load a checkpoint.
+        """Load a model.
 
         Args:
-            checkpoint: The `.pth` file.
+            checkpoint: A `.pth` or an exported `.onnx` file: a path, a URL or a published name.
             config: A config's path or shipped name. Only checkpoints from elsewhere need one.
             device: Such as "cpu" or "cuda:1". By default, CUDA if there is one.
-            tta: Test at several scales, with and without a flip.
-            score_thr: Keep detections that score above this. It replaces the config's threshold.
-            batch_size: The most images in one pass. By default, 1 on a CPU and 8 otherwise.
+            tta: Test at several scales and, if training mirrored its images, with a flip too.
+            score_thr: Keep detections that score above this. By default, the threshold with the
+                best F1 on validation, or 0.3 if the model has none.
+            batch_size: The most images or tiles in one pass. By default, 1 on a CPU, else 8.
+            size: The input's side, or its (long, short) sides. By default, as validated.
+            tile: Detect in overlapping tiles of this many pixels. 0 for none; by default, as
+                trained.
+            amp: Run in mixed precision.
+            compile: Run through `torch.compile`.
         """
-        return cls(load_model(checkpoint, config, device), tta, score_thr, batch_size)
+        path = locate(checkpoint)
+        backend: Backend
+        if is_onnx(path):
+            from .onnx.runtime import OnnxBackend
+
+            backend = OnnxBackend(path, device)
+            backend.refuse(size, config=config, tta=tta, amp=amp, compile=compile)
+        else:
+            from ..checkpoints.loading import load_model
+            from .torch_backend import TorchBackend
+
+            backend = TorchBackend(load_model(checkpoint, config, device, size), tta, amp, compile)
+        return cls(backend, score_thr, batch_size, tile)
 
     @property
     def score_thr(self) -> float:
         """Only detections that score above this are returned. It may be changed between calls."""
-        return self._test_cfg.score_thr
+        return self._score_thr
 
     @score_thr.setter
     def score_thr(self, value: float) -> None:
-        if not 0 <= value <= 1:
-            raise UserError(f"The score threshold is {value}. Give a number from 0 to 1.")
-        self._test_cfg.score_thr = value
+        self._score_thr = _as_threshold(value)
 
     @overload
-    def __call__(self, images: ImageLike) -> Detections: ...
+    def __call__(self, images: ImageLike, score_thr: float | None = None) -> Detections: ...
     @overload
-    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Detections]: ...
-    def __call__(self, images: Any) -> Detections | list[Detections]:
-        """Detect objects in a path, a PIL image or an RGB uint8 array, or in each of a list."""
+    def __call__(
+        self, images: list[Any] | tuple[Any, ...], score_thr: float | None = None
+    ) -> list[Detections]: ...
+    def __call__(self, images: Any, score_thr: float | None = None) -> Any:
+        """Detect objects in a path, a PIL image or an RGB uint8 array, or in each of a list.
+
+        `score_thr` holds for this call only.
+        """
         if isinstance(images, list | tuple):
-            return list(self.stream(images))
-        return next(self.stream([images]))
+            return list(self.stream(images, score_thr))
+        return next(self.run([(None, self.prepare(images))], score_thr))[1]
 
-    def stream(self, images: Iterable[ImageLike]) -> Iterator[Detections]:
-        """Yield each image's detections in turn, holding no more than one batch in memory."""
-        for _, detections in self.run((None, self.prepare(image)) for image in images):
+    def stream(
+        self, images: Iterable[ImageLike] | ImageLike, score_thr: float | None = None
+    ) -> Iterator[Detections]:
+        """Yield the detections of each image, or of each frame of a video file, in turn."""
+        prepared = (future.result() for future in self.prepare_ahead(_as_images(images)))
+        for _, detections in self.run(enumerate(prepared), score_thr):
             yield detections
 
     def prepare(self, image: ImageLike) -> Prepared:
         """Read and resize one image. Whatever is wrong with it is raised here, not in `run`."""
         rgb = _read(image)
-        try:
-            # mmdet's pipelines take BGR.
-            return Prepared(rgb, self._pipeline({"img": cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)}))
-        except cv2.error as error:
-            name = image if isinstance(image, str | os.PathLike) else "The image"
-            raise UserError(
-                f"{name}: at {rgb.shape[1]}x{rgb.shape[0]}, it would be less than a pixel thick at "
-                "the model's input size. Cut it into shorter pieces."
-            ) from error
+        return Prepared(
+            rgb, self.backend.prepare(rgb, str(image) if _is_path(image) else "The image")
+        )
 
-    def run(self, items: Iterable[tuple[Key, Prepared]]) -> Iterator[tuple[Key, Detections]]:
+    def prepare_ahead(self, images: Iterable[ImageLike]) -> Iterator[Future[Prepared]]:
+        """Prepare images in threads, and yield them in order. Files are read a batch ahead."""
+        # Pixels in memory cannot wait: they may be a camera's, which the next frame overwrites.
+        depth = 1 if self.tile else self.batch_size + THREADS
+        return ahead(self.prepare, images, depth, can_wait=_is_path)
+
+    def run(
+        self, items: Iterable[tuple[Key, Prepared]], score_thr: float | None = None
+    ) -> Iterator[tuple[Key, Detections]]:
         """Detect in prepared images, in batches and in order. Each key comes back untouched."""
-        items = iter(items)
-        while window := list(islice(items, self.batch_size)):
-            keys, images = zip(*window, strict=True)
-            yield from zip(keys, self._detect(images), strict=True)
+        for batch in _batches(items, 1 if self.tile else self.batch_size):  # or tiles fill a batch
+            keys, images = zip(*batch, strict=True)
+            threshold = self.score_thr if score_thr is None else _as_threshold(score_thr)
+            results = self.detect(images, threshold)
+            for key, image, found in zip(keys, images, results, strict=True):
+                fields: dict[str, Any] = dict(initial_points=None, cells=None) | found
+                yield key, Detections(**fields, classes=self.classes, image=image.image)
 
-    @torch.inference_mode()
-    def _detect(self, images: tuple[Prepared, ...]) -> list[Detections]:
-        # Group normalisation averages over padding too, so an image that was padded to the size of
-        # a larger neighbour would get another result than it gets alone.
-        batches = defaultdict(list)
-        for index, image in enumerate(images):
-            batches[self._padded_sizes(image)].append(index)
-        results = {}
-        for batch in batches.values():
-            samples = self.model.test_step(pseudo_collate([images[i].packed for i in batch]))
-            for i, sample in zip(batch, samples, strict=True):
-                results[i] = Detections.from_instances(
-                    sample.pred_instances, self.score_thr, self.classes, images[i].image
-                )
-        return [results[i] for i in range(len(images))]
+    def detect(self, images: Sequence[Prepared], score_thr: float) -> list[Found]:
+        """Give the arrays of each image's detections."""
+        if self.tile:
+            # Faint pieces take part in the merge, so that a threshold only ever leaves some out.
+            floor = min(score_thr, self.backend.score_floor)
+            results = [self._detect_in_tiles(image, self.tile, floor) for image in images]
+        else:
+            results = self.backend.detect([image.packed for image in images], score_thr)
+        return [select(found, found["scores"] > score_thr) for found in results]
 
-    def _padded_sizes(self, image: Prepared) -> tuple[int, ...]:
-        """The height and width of every view, in units of the padding."""
-        inputs = image.packed["inputs"]
-        views = inputs if isinstance(inputs, list) else [inputs]
-        return tuple(math.ceil(side / self._pad_divisor) for v in views for side in v.shape[1:])
+    def _detect_in_tiles(self, image: Prepared, tile: int, score_thr: float) -> Found:
+        (whole,) = self.backend.detect([image.packed], score_thr)
+        height, width = image.image.shape[:2]
+        windows = tile_windows(width, height, tile)
+        if len(windows) == 1:
+            return whole
+        inputs = (self.backend.prepare(image.image[y1:y2, x1:x2]) for x1, y1, x2, y2 in windows)
+        tiles = []
+        for batch in _batches(inputs, self.batch_size):
+            tiles += self.backend.detect(batch, score_thr)
+        return join_tiles(whole, tiles, windows)
 
 
-def _from_array(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Make a test pipeline start from pixels in memory, with no file and no annotations."""
-    load, *rest = steps
-    start = dict(type="mmdet.LoadImageFromNDArray", to_float32=load.get("to_float32", False))
-    return [start, *(step for step in rest if not is_type(step, "LoadAnnotations"))]
+def _batches(items: Iterable[Key], size: int) -> Iterator[list[Key]]:
+    items = iter(items)
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def _as_threshold(value: float) -> float:
+    if not 0 <= value <= 1:
+        raise UserError(f"The score threshold is {value}. Give a number from 0 to 1.")
+    return value
+
+
+def _is_path(image: object) -> bool:
+    return isinstance(image, str | os.PathLike)
+
+
+def _as_images(source: Any) -> Iterable[ImageLike]:
+    """What to iterate over: not a path's letters, nor an image's rows."""
+    if _is_path(source) and is_video(Path(source)) and os.path.isfile(source):
+        from .video import VideoReader
+
+        return VideoReader(Path(source))
+    is_picture = isinstance(source, np.ndarray) and source.shape[2:] in ((), (3,), (4,))
+    return [source] if is_picture or _is_path(source) or isinstance(source, Image.Image) else source
 
 
 def _read(image: object) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
+        if os.path.isdir(image):
+            raise UserError(
+                f"{image}: is a folder. Give a list of its images, such as "
+                "sorted(Path(folder).glob('*.jpg')), or use `reppoints predict`."
+            )
+        if is_video(Path(image)) and os.path.isfile(image):
+            raise UserError(
+                f"{image}: is a video. Detector.stream(path) yields each frame's result."
+            )
         return read_image(Path(image))
     if isinstance(image, Image.Image):
         return read_image(image)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
@@ -11,17 +12,33 @@ from mmengine.config import Config
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import nn
-from torchvision.ops import box_iou
 
+from ..config.flips import flips
 from ..config.loading import entries, is_type
 from ..errors import UserError
-from ..head.converters import carried
-from ..head.postprocess import clipped, suppress
+from ..head.postprocess import suppress
 from ..registry import MODELS
+from .merge import Found, vote
 
 DEFAULT_FACTORS = (0.75, 1.0, 1.25)
 # Candidates vote from this score up, so that no score depends on the threshold for the results.
 _VOTE_THR = 0.01
+
+
+def from_instances(instances: InstanceData) -> Found:
+    """Turn mmdet's `pred_instances` into arrays."""
+    found = {
+        name: (values.float() if values.is_floating_point() else values).numpy(force=True)
+        for name, values in instances.items()
+    }
+    found["boxes"] = found.pop("bboxes")
+    return found
+
+
+def to_instances(found: Found) -> InstanceData:
+    """Turn arrays into mmdet's `pred_instances`."""
+    tensors = {name: torch.from_numpy(values) for name, values in found.items()}
+    return InstanceData(bboxes=tensors.pop("boxes"), **tensors)
 
 
 @MODELS.register_module()
@@ -36,43 +53,29 @@ class TTAModel(BaseTTAModel):
         super().__init__(
             deepcopy(module) if isinstance(module, dict) else module, data_preprocessor
         )
-        self.test_cfg = deepcopy(self.module.final_test_cfg)
+        self.final_test_cfg = deepcopy(self.module.final_test_cfg)
         self.module.final_test_cfg.update(nms=None, score_thr=_VOTE_THR)
 
     def merge_preds(self, data_samples_list: list[list[DetDataSample]]) -> list[DetDataSample]:
         """Turn each image's views into one sample: its first, with the merged detections."""
         for views in data_samples_list:
             candidates = [self._unflipped(view) for view in views]
-            found = suppress(InstanceData.cat(candidates), self.test_cfg)
-            if self.test_cfg.nms and len(found):
+            found = suppress(InstanceData.cat(candidates), self.final_test_cfg)
+            if self.final_test_cfg.nms and len(found):
                 found = self._voted(found, candidates, views[0].ori_shape)
-            views[0].pred_instances = found[found.scores > self.test_cfg.score_thr]
+            views[0].pred_instances = found[found.scores > self.final_test_cfg.score_thr]
         return [views[0] for views in data_samples_list]
 
     def _voted(
         self, found: InstanceData, views: list[InstanceData], shape: Sequence[int]
     ) -> InstanceData:
-        """Give each detection the mean score and the weighted mean box of the views' votes.
+        def to_boxes(points: np.ndarray) -> np.ndarray:
+            boxes = self.module.bbox_head.to_boxes(found.points.new_tensor(points))
+            return boxes.numpy(force=True)
 
-        A view votes with its best candidate among those that the detection suppressed, or with 0.
-        NMS alone would keep the most confident view, which is often one at a misleading scale.
-        """
-        to_boxes = self.module.bbox_head.to_boxes
-        limit = self.test_cfg.nms.get("iou_threshold", 0.5)
-        own = to_boxes(found.points)
-        total, weighted = torch.zeros_like(found.scores), torch.zeros_like(own)
-        for view in filter(len, views):
-            near = box_iou(found.bboxes, view.bboxes) > limit
-            near &= found.labels[:, None] == view.labels
-            scores, best = ((near & (near.cumsum(dim=0) == 1)) * view.scores).max(dim=1)
-            total += scores
-            weighted += scores[:, None] * to_boxes(view.points[best])
-        # An empty box gets no vote, not even its own. Nor may one that only Soft-NMS kept.
-        moved = carried(found.points, own, weighted / total[:, None])
-        found.points = moved.where(total[:, None, None] > 0, found.points)
-        found.bboxes = clipped(to_boxes(found.points), own.new_tensor(shape[1::-1]))
-        found.scores = total.maximum(found.scores) / len(views)
-        return found[found.scores.argsort(descending=True, stable=True)]
+        iou_thr = self.final_test_cfg.nms.get("iou_threshold", 0.5)
+        kept, *candidates = map(from_instances, [found, *views])
+        return to_instances(vote(kept, candidates, iou_thr, to_boxes, (shape[1], shape[0])))
 
     def _unflipped(self, view: DetDataSample) -> InstanceData:
         """The view's candidates in the original image. The detector has undone the resizing."""
@@ -93,7 +96,7 @@ class TTAModel(BaseTTAModel):
 
 
 def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, Any]]:
-    """Make a test pipeline give a plain and a flipped view at each of the config's scales."""
+    """Make a test pipeline give a view at each scale, and its mirror image if training had any."""
     resizes = [i for i, step in enumerate(steps) if is_type(step, "Resize") and step.get("scale")]
     if len(resizes) != 1:
         raise UserError(
@@ -104,10 +107,11 @@ def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, 
     before, (resize, *after) = steps[: resizes[0]], steps[resizes[0] :]
     if "meta_keys" in after[-1]:
         after[-1] = {**after[-1], "meta_keys": (*after[-1]["meta_keys"], "flip")}
+    flip_probs = (0.0, 1.0) if flips(config) else (0.0,)
     choices = [
         [{**resize, "scale": scale} for scale in _scales(config, resize["scale"])],
         # Unflipped first: that view's ground truth and metadata go on to the metric.
-        [dict(type="mmdet.RandomFlip", prob=prob) for prob in (0.0, 1.0)],
+        [dict(type="mmdet.RandomFlip", prob=prob) for prob in flip_probs],
         *([step] for step in after),
     ]
     return [*before, dict(type="TestTimeAug", transforms=choices)]

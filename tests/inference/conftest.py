@@ -7,6 +7,7 @@ from PIL import ExifTags, Image
 
 from reppoints_plugin import Detector
 from reppoints_plugin.checkpoints.loading import load_model
+from reppoints_plugin.inference.torch_backend import TorchBackend
 
 
 @pytest.fixture(scope="session")
@@ -22,8 +23,8 @@ def loaded(_loaded):
 
 @pytest.fixture
 def make_detector(_loaded):
-    return lambda score_thr=0.05, **options: Detector(
-        deepcopy(_loaded), score_thr=score_thr, **options
+    return lambda score_thr=0.05, tta=False, **options: Detector(
+        TorchBackend(deepcopy(_loaded), tta), score_thr, **options
     )
 
 

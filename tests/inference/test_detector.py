@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from mmengine.dataset import Compose, pseudo_collate
@@ -6,6 +7,8 @@ from PIL import Image
 from reppoints_plugin import Detector
 from reppoints_plugin.config.loading import inference_pipeline
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.inference.ahead import THREADS
+from reppoints_plugin.inference.torch_backend import TorchBackend
 
 
 def assert_same(one, other):
@@ -39,7 +42,7 @@ def test_points_convert_to_their_box_in_the_original_image(
 def test_results_follow_the_size_of_the_original(loaded, photo):
     resize = next(s for s in loaded.config.test_dataloader.dataset.pipeline if "scale" in s)
     resize.update(scale=(120, 72))
-    detector = Detector(loaded, score_thr=0.05)
+    detector = Detector(TorchBackend(loaded), score_thr=0.05)
     image = photo(120, 72)
     # Halving this one gives the model the very same pixels.
     small, large = detector([image, image.repeat(2, axis=0).repeat(2, axis=1)])
@@ -84,16 +87,78 @@ def test_result_is_the_same_alone_and_among_other_sizes(make_detector, photo, tt
     assert max(batches) == 2
 
 
-def test_stream_reads_no_further_than_one_batch(make_detector, photo):
-    images = iter([photo(64, 48)] * 5)
-    next(make_detector(batch_size=2).stream(images))
-    assert len(list(images)) == 3
+def test_stream_reads_files_a_bounded_way_ahead_and_arrays_not_at_all(
+    make_detector, photo, tmp_path
+):
+    Image.fromarray(photo(64, 48)).save(tmp_path / "a.png")
+    for image, drawn in [(photo(64, 48), 2), (tmp_path / "a.png", 2 + 2 + THREADS)]:
+        images = iter([image] * 30)
+        next(make_detector(batch_size=2).stream(images))
+        assert len(list(images)) == 30 - drawn
+
+
+def test_stream_takes_frames_that_share_one_buffer(make_detector, photo):
+    def camera():
+        buffer = np.empty((48, 64, 3), np.uint8)
+        for seed in range(5):
+            buffer[:] = photo(64, 48, seed)
+            yield buffer
+
+    detector = make_detector(batch_size=3)
+    for seed, result in enumerate(list(detector.stream(camera()))):
+        np.testing.assert_array_equal(result.image, photo(64, 48, seed))
+        assert_same(result, detector(photo(64, 48, seed)))
+
+
+def test_stream_takes_a_video_or_one_image_and_a_call_points_to_it(make_detector, photo, tmp_path):
+    video = tmp_path / "clip.mp4"
+    writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 10, (64, 48))
+    for seed in range(3):
+        writer.write(photo(64, 48, seed))
+    writer.release()
+    Image.fromarray(photo(64, 48)).save(tmp_path / "a.png")
+    detector = make_detector()
+    for source, count in [(str(video), 3), (str(tmp_path / "a.png"), 1), (photo(64, 48), 1)]:
+        assert [result.image.shape for result in detector.stream(source)] == [(48, 64, 3)] * count
+    with pytest.raises(UserError, match=r"clip\.mp4: is a video\. Detector\.stream"):
+        detector(video)
+    for call in (detector, lambda folder: next(detector.stream(folder))):
+        with pytest.raises(UserError, match="is a folder"):
+            call(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "used"), [(None, None, 0.3), (0.42, None, 0.42), (0.42, 0, 0), (0, None, 0)]
+)
+def test_threshold_is_the_given_one_or_else_the_stored_one(loaded, stored, given, used):
+    assert Detector(TorchBackend(loaded._replace(score_thr=stored)), given).score_thr == used
+
+
+def test_threshold_of_a_call_holds_for_that_call_only(make_detector, photo):
+    detector, image = make_detector(), photo(150, 90)
+    scores = detector(image).scores
+    assert len(detector(image, score_thr=float(scores[2]))) == (scores > scores[2]).sum()
+    assert len(detector([image], score_thr=1)[0]) == 0
+    assert len(detector(image)) == len(scores)
+
+
+def test_size_is_the_checkpoints_unless_given(checkpoint, photo):
+    assert Detector.load(checkpoint).size == (128, 128)
+    detector = Detector.load(checkpoint, size=(64, 192))
+    assert detector.size == (192, 64)
+    assert detector.prepare(photo(300, 100)).packed["inputs"].shape == (3, 64, 192)
+
+
+def test_mixed_precision_gives_nearly_the_same_float32_results(checkpoint, photo):
+    full, mixed = (Detector.load(checkpoint, amp=amp)(photo(150, 90)) for amp in (False, True))
+    assert mixed.boxes.dtype == mixed.scores.dtype == np.float32
+    assert 0 < abs(mixed.scores[0] - full.scores[0]) < 0.05
 
 
 @pytest.mark.parametrize("tta", [False, True])
 def test_threshold_replaces_that_of_the_config_and_can_be_changed(loaded, photo, tta):
     loaded.model.final_test_cfg.score_thr = 1.0
-    detector = Detector(loaded, tta=tta, score_thr=0.01)
+    detector = Detector(TorchBackend(loaded, tta), score_thr=0.01)
     scores = detector(photo(150, 90)).scores
     assert len(scores) > 2
     detector.score_thr = float(scores[2])

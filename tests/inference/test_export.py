@@ -39,6 +39,7 @@ def test_the_file_has_standard_operators_and_the_class_names(exported):
     onnx.checker.check_model(model)
     assert {node.domain for node in model.graph.node} == {""}
     assert json.loads(model.metadata_props[0].value) == list(CLASSES)
+    assert [output.name for output in model.graph.output] == ["boxes", "scores", "labels", "points"]
 
 
 def test_an_image_that_needs_no_resizing_gives_exactly_pytorchs_detections(exported, checkpoint):
@@ -93,6 +94,17 @@ def test_a_graph_that_disagrees_with_pytorch_is_not_written(
     assert main(["export", str(checkpoint), "--out", str(tmp_path / "m.onnx")]) == 2
     assert "repeats only" in capsys.readouterr().err
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_layer_with_no_onnx_form_gives_one_short_message(
+    checkpoint, tmp_path, monkeypatch, capfd
+):
+    right = WholeDetector._network_input
+    monkeypatch.setattr(WholeDetector, "_network_input", lambda *args: right(*args).cummax(1)[0])
+    assert main(["export", str(checkpoint), "--out", str(tmp_path / "m.onnx")]) == 2
+    out, err = capfd.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert "has no ONNX form" in err and "cummax" in err
 
 
 def test_soft_nms_is_refused(tmp_path, capsys):

@@ -8,6 +8,7 @@ from mmengine.structures import InstanceData
 
 from reppoints_plugin import Detector
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.inference.torch_backend import TorchBackend
 from reppoints_plugin.inference.tta import TTAModel, tta_pipeline, with_tta
 from reppoints_plugin.registry import MODELS
 
@@ -27,6 +28,11 @@ def test_views_are_three_scales_unless_the_config_lists_its_own():
     shapes = [(30, 60), (40, 80), (50, 100)]
     assert views_of({}) == [(shape, flip) for shape in shapes for flip in (False, True)]
     assert views_of(dict(tta_scales=[[90, 16]])) == [((16, 32), False), ((16, 32), True)]
+
+
+@pytest.mark.usefixtures("loaded")
+def test_a_model_that_never_saw_a_mirrored_image_gets_no_mirrored_view():
+    assert views_of(dict(flip=False)) == [((30, 60), False), ((40, 80), False), ((50, 100), False)]
 
 
 @pytest.mark.parametrize("scales", [[], [0.5, 1.0], (1333, 800), [(0, 800)]])
@@ -89,7 +95,7 @@ def test_what_soft_nms_keeps_survives_the_vote_as_it_is(loaded):
 
 def test_a_mirrored_image_gives_mirrored_points(loaded, photo):
     loaded.config.tta_scales = [(150, 90)]
-    detector = Detector(loaded, tta=True, score_thr=0.05)
+    detector = Detector(TorchBackend(loaded, tta=True), score_thr=0.05)
     plain, mirrored = detector([photo(150, 90), photo(150, 90)[:, ::-1]])
     np.testing.assert_allclose(plain.scores[:5], mirrored.scores[:5], atol=1e-6)
     expected = loaded.model.bbox_head.mirror(torch.tensor(plain.points[:5]), 150)
@@ -100,6 +106,6 @@ def test_rewritten_config_builds_a_model_that_suppresses_once_and_last(loaded):
     config, nms = loaded.config, loaded.model.final_test_cfg.nms
     with_tta(config)
     model = MODELS.build(config.model)
-    assert (model.module.final_test_cfg.nms, model.test_cfg.nms) == (None, nms)
+    assert (model.module.final_test_cfg.nms, model.final_test_cfg.nms) == (None, nms)
     assert config.model.module.test_cfg.nms == nms
     assert config.test_dataloader.dataset.pipeline[-1].type == "TestTimeAug"

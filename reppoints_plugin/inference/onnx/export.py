@@ -3,9 +3,7 @@
 import io
 import json
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,26 +11,45 @@ from PIL import Image
 
 from ...checkpoints.loading import Loaded
 from ...config.loading import inference_pipeline, is_type
+from ...config.size import input_size
 from ...errors import UserError
 from ...files import atomic_write
 from ...head.head import RepPointsHead
 from ..detector import Detector
+from ..torch_backend import TorchBackend
 from .graph import WholeDetector
+from .runtime import OUTPUTS, TRACE, OnnxBackend, first_line, is_self_contained, onnx
 
-OUTPUTS = ["boxes", "scores", "labels", "points"]
 _OPSET = 17
 _CHECKED = 20  # the best detections of each test picture
 
 
 def export_onnx(loaded: Loaded, path: Path) -> int:
     """Write the model to `path`, and give the number of detections that were compared."""
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise UserError("Export needs ONNX. Run `pip install onnx onnxruntime`.")
-    if path.exists() and path.suffix != ".onnx":
-        raise UserError(f"{path}: exists, and is not an ONNX file. Give --out a name in .onnx.")
-    import onnx
+    model = _traced(WholeDetector(loaded.model, *_resize_settings(loaded)).eval(), path)
+    # The trace stays in the graph, where `OnnxBackend` finds it. Other programs unpack four values.
+    del model.graph.output[len(OUTPUTS) :]
+    metadata = dict(
+        classes=loaded.classes,
+        size=input_size(loaded.config),
+        tile=loaded.config.get("tile"),
+        best_score_thr=loaded.score_thr,
+    )
+    texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
+    onnx.helper.set_model_props(model, texts)
+    if not is_self_contained(model):
+        foreign = sorted({node.op_type for node in model.graph.node if node.domain})
+        raise UserError(f"{path}: not written, because {foreign} are not standard ONNX.")
+    content = model.SerializeToString()
+    compared = _compare(OnnxBackend(path, "cpu", model), TorchBackend(loaded), path)
+    with atomic_write(path, "export") as file:
+        file.write(content)
+    return compared
 
-    whole = WholeDetector(loaded.model, *_resize_settings(loaded)).eval()
+
+def _traced(whole: WholeDetector, path: Path) -> onnx.ModelProto:
+    # The exporter switches its log on as it starts, and on a failure it prints the whole graph.
+    whole.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's doubts are settled by `_compare`
@@ -42,26 +59,18 @@ def export_onnx(loaded: Loaded, path: Path) -> int:
                 (torch.from_numpy(_picture(500, 380)),),
                 buffer,  # type: ignore[arg-type]
                 input_names=["image"],
-                output_names=OUTPUTS,
+                output_names=OUTPUTS + TRACE,
                 dynamic_axes={"image": {0: "height", 1: "width"}}
-                | {name: {0: "detections"} for name in OUTPUTS},
+                | {name: {0: "detections"} for name in OUTPUTS + TRACE},
                 opset_version=_OPSET,
                 dynamo=False,  # torch.export cannot resize to a size that it computes
             )
-        except RuntimeError as error:
+        except Exception as error:  # a backbone's own code runs here, on sizes that are tensors
             raise UserError(
                 f"{path}: not written, because a layer of this model has no ONNX form: "
-                f"{str(error).splitlines()[0]}"
+                f"{first_line(error)}"
             ) from error
-    model = onnx.load_from_string(buffer.getvalue())
-    onnx.helper.set_model_props(model, {"classes": json.dumps(loaded.classes, ensure_ascii=False)})
-    if foreign := {node.op_type for node in model.graph.node if node.domain}:
-        raise UserError(f"{path}: not written, because {sorted(foreign)} are not standard ONNX.")
-    content = model.SerializeToString()
-    compared = _compare(model, loaded, path)
-    with atomic_write(path) as file:
-        file.write(content)
-    return compared
+    return onnx.load_from_string(buffer.getvalue())
 
 
 def _resize_settings(loaded: Loaded) -> tuple[tuple[int, ...], bool]:
@@ -88,33 +97,18 @@ def _picture(width: int, height: int) -> np.ndarray:
     return np.array(Image.fromarray(blobs).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def _compare(model: Any, loaded: Loaded, path: Path) -> int:
+def _compare(exported: OnnxBackend, original: TorchBackend, path: Path) -> int:
     """Check sizes other than the traced one. With no threshold, any picture has detections."""
-    import onnx
-    import onnxruntime
-
-    threshold = next(tensor for tensor in model.graph.initializer if tensor.name == "score_thr")
-    threshold.CopyFrom(onnx.numpy_helper.from_array(np.zeros(1, np.float32), "score_thr"))
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    detector, compared = Detector(loaded, score_thr=0), 0
+    detectors = [Detector(backend, score_thr=0, tile=0) for backend in (exported, original)]
+    compared = 0
     for width, height in ((640, 480), (300, 450), (900, 200)):
-        image = _picture(width, height)
-        expected = detector(image)
-        try:
-            found = dict(zip(OUTPUTS, session.run(None, {"image": image}), strict=True))
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            raise UserError(
-                f"{path}: not written, because the graph fails on a {width}x{height} image. The "
-                f"backbone probably fixes its input size. ({str(error).splitlines()[0]})"
-            ) from error
+        found, expected = (detector(_picture(width, height)) for detector in detectors)
         # The two resize functions differ by a grey level, which can tip a close NMS decision.
         pixel = max(width, height) / 200
-        same = np.abs(expected.scores[:_CHECKED, None] - found["scores"]) < 0.02
-        same &= expected.labels[:_CHECKED, None] == found["labels"]
-        same &= np.abs(expected.boxes[:_CHECKED, None] - found["boxes"]).max(axis=2) < pixel
-        same &= np.abs(expected.points[:_CHECKED, None] - found["points"]).max(axis=(2, 3)) < pixel
+        same = np.abs(expected.scores[:_CHECKED, None] - found.scores) < 0.02
+        same &= expected.labels[:_CHECKED, None] == found.labels
+        same &= np.abs(expected.boxes[:_CHECKED, None] - found.boxes).max(axis=2) < pixel
+        same &= np.abs(expected.points[:_CHECKED, None] - found.points).max(axis=(2, 3)) < pixel
         matched = same.any(axis=1)
         if matched.sum() < 0.8 * len(matched):
             raise UserError(

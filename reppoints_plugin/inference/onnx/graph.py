@@ -28,8 +28,8 @@ class WholeDetector(nn.Module):
             if isinstance(layer, DeformConv2dPack):  # mmcv would export an operator of its own
                 layer.forward = partial(_deformable_pack, layer)
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Turn (H, W, 3) RGB bytes into boxes, scores, labels and points."""
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """Turn (H, W, 3) RGB bytes into boxes, scores, labels, points, initial points and cells."""
         head, settings = self.detector.bbox_head, self.detector.bbox_head.test_cfg
         original = torch._shape_as_tensor(image)[:2].flip(0)  # (width, height)
         size = self._resized(original)
@@ -56,7 +56,7 @@ class WholeDetector(nn.Module):
             torch.tensor([float(settings.nms.iou_threshold)]),
             self.score_thr,
         )[:, 2]
-        return found.bboxes[kept], found.scores[kept], found.labels[kept], found.points[kept]
+        return tuple(values[kept] for values in found)
 
     def _resized(self, original: Tensor) -> Tensor:
         """The (width, height) that mmcv's Resize gives."""

@@ -1,0 +1,113 @@
+"""Training on tiles of large images."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import BaseDataset, Compose, DefaultSampler
+
+from ..registry import DATA_SAMPLERS, DATASETS
+from .tiles import clip_to
+
+_BACKGROUND = 0.1  # tiles at random places, for each tile that holds objects
+_MIN_VISIBLE = 0.25  # the share of a cut object's box from which it is still learned
+_MIN_SIDE = 0.02  # the share of a large image's side from which an object is learned in the whole
+_OPEN_IMAGES = 8  # how many images are drawn from at a time, and kept decoded
+
+
+@DATASETS.register_module()
+class TileDataset(BaseDataset):
+    """Tiles of another dataset's images, which its pipeline then takes for images.
+
+    Each image gives itself whole, a few tiles at random, and one tile for every square of `tile`
+    pixels that holds objects. That tile moves from epoch to epoch, around one of those objects.
+    """
+
+    def __init__(self, dataset: dict, tile: int) -> None:
+        self.dataset, self.tile = DATASETS.build(dataset), tile
+        super().__init__(metainfo=self.dataset.metainfo)
+        self._load, *steps = self.dataset.pipeline.transforms
+        self.pipeline = Compose(steps)
+        self._open: dict[int, dict[str, Any] | None] = {}  # the least recently used comes first
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        """List for each sample its image, and the boxes of which its tile is to hold one."""
+        samples = []
+        for image in range(len(self.dataset)):
+            info = self.dataset.get_data_info(image)
+            about = dict(image=image, **{k: info.get(k) for k in ("img_path", "width", "height")})
+            samples.append(dict(about, whole=True))
+            if max(info["width"], info["height"]) <= self.tile:
+                continue
+            squares: dict[tuple[int, int], list[list[float]]] = {}
+            for box in (i["bbox"] for i in info["instances"] if not i["ignore_flag"]):
+                square = (box[0] + box[2]) / 2 // self.tile, (box[1] + box[3]) / 2 // self.tile
+                squares.setdefault(square, []).append(box)
+            samples += [dict(about, around=boxes) for boxes in squares.values()]
+            samples += [about] * max(1, math.ceil(_BACKGROUND * len(squares)))
+        return samples
+
+    def get_cat_ids(self, idx: int) -> list[int]:
+        """The classes in the sample's image, for mmdet's ClassBalancedDataset."""
+        return self.dataset.get_cat_ids(self.get_data_info(idx)["image"])
+
+    def prepare_data(self, idx: int) -> Any:
+        """Cut out one sample, and run the rest of the pipeline on it."""
+        sample = self.get_data_info(idx)
+        loaded = self._loaded(sample["image"])
+        if loaded is None:  # the loader's `ignore_empty`
+            return None
+        size = np.array([sample["width"], sample["height"]])
+        if sample.get("whole"):
+            min_side = _MIN_SIDE * size.max() if size.max() > self.tile else 0
+            return self.pipeline(_cropped(loaded, np.array([0, 0, *size]), min_side))
+        return self.pipeline(_cropped(loaded, self._window(size, sample.get("around"))))
+
+    def _loaded(self, image: int) -> dict[str, Any] | None:
+        """Decoding a large image takes longer than training on a tile, so the last few are kept."""
+        loaded = self._open.pop(image, None) or self._load(self.dataset.get_data_info(image))
+        self._open[image] = loaded
+        if len(self._open) > _OPEN_IMAGES:
+            del self._open[next(iter(self._open))]
+        return loaded
+
+    def _window(self, size: np.ndarray, around: list[list[float]] | None) -> np.ndarray:
+        """A random tile that holds one of the boxes or, if that is the larger, lies within it."""
+        box = np.array(around[np.random.randint(len(around))] if around else [0, 0, *size])
+        low, high = np.sort([box[:2], box[2:] - self.tile], axis=0)
+        corner = np.random.uniform(low, high).round().clip(0, (size - self.tile).clip(min=0))
+        return np.concatenate([corner, np.minimum(corner + self.tile, size)]).astype(int)
+
+
+def _cropped(loaded: dict[str, Any], window: np.ndarray, min_side: float = 0) -> dict[str, Any]:
+    """Make the loader's results those of `window`. What is hardly visible there is ignored."""
+    boxes = np.array([instance["bbox"] for instance in loaded["instances"]], float).reshape(-1, 4)
+    parts = clip_to(boxes, window) - window[[0, 1, 0, 1]]
+    sides = parts[:, 2:] - parts[:, :2]
+    areas, full_areas = sides.prod(axis=1), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    unclear = (areas < _MIN_VISIBLE * full_areas) | (sides.max(axis=1) < min_side)
+    instances = [
+        dict(old, bbox=parts[i].tolist(), ignore_flag=int(old["ignore_flag"] or unclear[i]))
+        for i, old in enumerate(loaded["instances"])
+        if areas[i] > 0
+    ]
+    image = loaded["img"][window[1] : window[3], window[0] : window[2]].copy()
+    height, width = shape = image.shape[:2]
+    own = dict(img=image, instances=instances, height=height, width=width)
+    others = copy.deepcopy({key: value for key, value in loaded.items() if key not in own})
+    return others | own | dict(img_shape=shape, ori_shape=shape)
+
+
+@DATA_SAMPLERS.register_module()
+class TileSampler(DefaultSampler):
+    """Shuffles the images, and then the tiles of a few at a time, so that each is decoded once."""
+
+    def __iter__(self) -> Iterator[int]:
+        indices = list(super().__iter__())
+        paths = [self.dataset.get_data_info(index)["img_path"] for index in indices]
+        images = sorted(set(paths))
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(len(images))
+        turns = dict(zip(images, order // _OPEN_IMAGES, strict=True))
+        return (indices[i] for i in np.argsort([turns[path] for path in paths], kind="stable"))

@@ -1,0 +1,42 @@
+"""Where the tiles of a large image lie."""
+
+import math
+
+import numpy as np
+
+from ..errors import UserError
+
+OVERLAP = 0.2  # the least share of a tile's side that its neighbour also covers
+MIN_TILE = 64
+
+
+def as_tile(tile: int | None) -> int | None:
+    """Check the side of a tile. 0 and None both mean no tiles."""
+    if tile is not None and not (isinstance(tile, int) and (tile == 0 or tile >= MIN_TILE)):
+        raise UserError(
+            f"The tile cannot be {tile!r}. Give its side in pixels, {MIN_TILE} or more, "
+            "or 0 for no tiles."
+        )
+    return tile or None
+
+
+def tile_windows(width: int, height: int, tile: int) -> np.ndarray:
+    """Cover an image with equal, evenly spaced tiles (T, 4), as (x1, y1, x2, y2)."""
+    return np.array(
+        [
+            (x, y, min(x + tile, width), min(y + tile, height))
+            for y in _starts(height, tile)
+            for x in _starts(width, tile)
+        ]
+    )
+
+
+def _starts(length: int, tile: int) -> np.ndarray:
+    last = max(length - tile, 0)
+    steps = math.ceil(last / math.floor(tile * (1 - OVERLAP)))
+    return np.linspace(0, last, steps + 1).round().astype(int)
+
+
+def clip_to(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Give the parts of boxes (N, 4) that lie in `window`."""
+    return boxes.clip(window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]).astype(boxes.dtype)

@@ -1,0 +1,82 @@
+"""Running a checkpoint's model on pixels in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine.dataset import Compose, pseudo_collate
+
+from ..checkpoints.loading import Loaded
+from ..config.loading import inference_pipeline, is_type
+from ..config.size import input_size
+from ..engine.batching import run_in_passes
+from ..errors import UserError
+from ..ops.devices import autocast
+from .merge import Found
+from .tta import TTAModel, from_instances, tta_pipeline
+
+# On a CPU, a batch is no faster than its images one by one.
+_GPU_BATCH_SIZE = 8
+
+
+class TorchBackend:
+    """The `Backend` of a loaded model, which it takes over. `Detector.load` explains the rest."""
+
+    traces = True
+
+    def __init__(
+        self, loaded: Loaded, tta: bool = False, amp: bool = False, compile: bool = False
+    ) -> None:
+        self.model, self.classes, self.score_thr = loaded.model, loaded.classes, loaded.score_thr
+        self.size, self.tile = input_size(loaded.config), loaded.config.get("tile")
+        self.device: torch.device = next(self.model.parameters()).device
+        self.batch_size = 1 if self.device.type == "cpu" else _GPU_BATCH_SIZE
+        self.score_floor: float = self.model.final_test_cfg.score_thr
+        self._amp = amp
+        detector = self.model.module if isinstance(self.model, TTAModel) else self.model
+        self._pad_divisor: int = detector.data_preprocessor.pad_size_divisor
+        steps = _from_array(inference_pipeline(loaded.config))
+        self._pipeline = Compose(tta_pipeline(steps, loaded.config) if tta else steps)
+        if compile:
+            self.model.use_compiler()
+        if tta:
+            self.model = TTAModel(self.model)
+
+    def prepare(self, image: np.ndarray, name: str = "The image") -> dict[str, Any]:
+        """Run the test pipeline."""
+        try:
+            # mmdet's pipelines take BGR.
+            return self._pipeline({"img": cv2.cvtColor(image, cv2.COLOR_RGB2BGR)})
+        except cv2.error as error:
+            raise UserError(
+                f"{name}: at {image.shape[1]}x{image.shape[0]}, it would be less than a pixel "
+                "thick at the model's input size. Cut it into shorter pieces."
+            ) from error
+
+    @torch.no_grad()
+    def detect(self, inputs: Sequence[dict[str, Any]], score_thr: float) -> list[Found]:
+        """Detect in as few passes as the inputs' sizes allow."""
+
+        def run(group: list[int]) -> list[Any]:
+            return self.model.test_step(pseudo_collate([inputs[i] for i in group]))
+
+        self.model.final_test_cfg.score_thr = score_thr
+        with autocast(self.device, self._amp):
+            samples = run_in_passes(run, [packed["inputs"] for packed in inputs], self._pad_divisor)
+        return [from_instances(sample.pred_instances) for sample in samples]
+
+
+def _from_array(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Make a test pipeline start from pixels in memory, with no file and no annotations."""
+    load, *rest = steps
+    start = dict(type="mmdet.LoadImageFromNDArray", to_float32=load.get("to_float32", False))
+    for step in rest:
+        if is_type(step, "TestTimeAug"):  # it lists each step's choices
+            step["transforms"] = list(filter(None, map(_unlabelled, step["transforms"])))
+    return [start, *_unlabelled(rest)]
+
+
+def _unlabelled(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [step for step in steps if not is_type(step, "LoadAnnotations")]
