@@ -63,9 +63,10 @@ def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Fou
     views = []
     for i, tile in enumerate(tiles):
         view = _shifted(tile, windows[i, :2])
-        view["cut"] = ~_inside(view["boxes"], inner[[i]])
-        # A neighbour that holds a piece, well clear of its own edges, sees more of that object.
-        views.append(select(view, ~(view["cut"] & _inside(view["boxes"], safe[neighbours[i]]))))
+        cut = ~_inside(view["boxes"], inner[[i]])
+        # The next column or row sees more of an object if it has this piece well clear of its edge.
+        needless = (cut & _inside(view["boxes"], safe[neighbours[i]])).any(axis=1)
+        views.append(select(view | dict(cut=cut.any(axis=1)), ~needless))
     # What is smaller than the overlap lies whole in some tile, which sees it more sharply.
     sides = whole["boxes"][:, 2:] - whole["boxes"][:, :2]
     large = select(whole, sides.max(axis=1) > OVERLAP * side)
@@ -138,9 +139,9 @@ def _interiors(windows: np.ndarray, margin: float) -> np.ndarray:
 
 
 def _inside(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Which boxes (N, 4) lie within any of `areas` (A, 4)."""
+    """Whether boxes (N, 4) lie within any of `areas` (A, 4), along x and along y: (N, 2)."""
     within = (boxes[:, None, :2] >= areas[:, :2]) & (boxes[:, None, 2:] <= areas[:, 2:])
-    return within.all(axis=2).any(axis=1)
+    return within.any(axis=1)
 
 
 def _touches(windows: np.ndarray, window: np.ndarray) -> np.ndarray:

@@ -1,0 +1,129 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from reppoints_plugin import Detector
+from reppoints_plugin.data.tiles import tile_windows
+from reppoints_plugin.inference.merge import join_tiles
+
+TILE = 100
+WINDOWS = tile_windows(180, 100, TILE)  # x from 0 to 100, and from 80 to 180
+
+
+def found(*rows):
+    """Detections from rows of (score, label, x1, y1, x2, y2). The points are the two corners."""
+    rows = np.array(rows, np.float32).reshape(-1, 6)
+    points = rows[:, 2:].reshape(-1, 2, 2)
+    return dict(
+        boxes=rows[:, 2:],
+        scores=rows[:, 0],
+        labels=rows[:, 1].astype(int),
+        points=points,
+        initial_points=points + 1,
+        cells=points[:, 0] + 2,
+    )
+
+
+def joined(left=(), right=(), whole=()):
+    result = join_tiles(found(*whole), [found(*left), found(*right)], WINDOWS)
+    np.testing.assert_allclose(result["points"].reshape(-1, 4), result["boxes"], atol=1e-4)
+    return np.column_stack([result["scores"], result["labels"], result["boxes"]]).round(4).tolist()
+
+
+def test_every_position_is_mapped_back_from_its_tile():
+    result = join_tiles(found(), [found(), found([0.5, 1, 30, 40, 50, 70])], WINDOWS)
+    expected = found([0.5, 1, 110, 40, 130, 70])
+    assert result.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(result[name], values, strict=True)
+
+
+def test_an_object_in_the_overlap_is_found_once_but_another_class_there_stays():
+    left, right = [[0.7, 0, 84, 10, 96, 22]], [[0.9, 0, 5, 10, 16, 22], [0.6, 1, 5, 10, 16, 22]]
+    assert joined(left, right) == [[0.9, 0, 85, 10, 96, 22], [0.6, 1, 85, 10, 96, 22]]
+
+
+def test_a_sliver_goes_whatever_its_score_and_class():
+    assert joined([[0.9, 2, 94, 10, 100, 30]], [[0.6, 0, 14, 10, 34, 30]]) == [
+        [0.6, 0, 94, 10, 114, 30]
+    ]
+
+
+def test_the_pieces_of_an_object_that_every_tile_cuts_are_joined():
+    left, right = [[0.8, 0, 50, 10, 100, 30]], [[0.6, 0, 0, 11, 70, 32]]
+    assert joined(left, right) == [[0.8, 0, 50, 10, 150, 32]]
+    # A view of all of it gives the box, unless it is faint.
+    assert joined(left, right, [[0.5, 0, 48, 9, 152, 31]]) == [[0.8, 0, 48, 9, 152, 31]]
+    assert joined(left, right, [[0.1, 0, 48, 9, 152, 31]]) == [[0.8, 0, 50, 10, 150, 32]]
+
+
+def test_objects_that_overlap_at_a_seam_stay_two():
+    left = [[0.9, 0, 60, 10, 97, 30], [0.5, 0, 83, 10, 100, 30]]
+    right = [[0.5, 0, 0, 10, 17, 30], [0.8, 0, 3, 10, 40, 30]]
+    assert joined(left, right) == [[0.9, 0, 60, 10, 97, 30], [0.8, 0, 83, 10, 120, 30]]
+
+
+def test_the_whole_image_adds_only_objects_larger_than_the_overlap():
+    whole = [[0.9, 0, 10, 10, 25, 25], [0.8, 0, 100, 10, 170, 90]]
+    assert joined(whole=whole) == [[0.8, 0, 100, 10, 170, 90]]
+
+
+class Planted:
+    """A backend that finds rectangles by their colour, as far as it sees them, and a little off."""
+
+    model = device = size = tile = score_thr = None
+    classes, score_floor, traces, batch_size = ("thing",), 0.05, True, 4
+
+    def __init__(self, noise=0.0):
+        self.noise, self.rng, self.batches = noise, np.random.default_rng(0), []
+
+    def prepare(self, image, name=""):
+        return image[..., 0].copy() if max(image.shape) <= TILE else None
+
+    def detect(self, inputs, score_thr):
+        self.batches.append(len(inputs))
+        return [found() if view is None else self._rectangles(view) for view in inputs]
+
+    def _rectangles(self, view):
+        rows = []
+        for colour in np.unique(view[view > 0]):
+            y, x = np.nonzero(view == colour)
+            box = np.array([x.min(), y.min(), x.max() + 1, y.max() + 1], float)
+            box += self.noise * self.rng.uniform(-1, 1, 4)
+            rows.append([self.rng.uniform(0.6, 1), 0, *box.clip(0, view.shape[::-1] * 2)])
+        return found(*rows)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_planted_objects_of_any_size_are_each_found_once(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.integers([101, 60], [700, 500])
+    image, boxes = np.zeros((size[1], size[0], 3), np.uint8), []
+    for sides in np.exp(rng.uniform(np.log(10), np.log(260), (200, 2))).astype(int):
+        x1, y1 = rng.integers(0, size)
+        x2, y2 = np.minimum(sides + np.array([x1, y1]), size)
+        if min(x2 - x1, y2 - y1) >= 10 and not image[y1:y2, x1:x2].any():
+            boxes.append([x1, y1, x2, y2])
+            image[y1:y2, x1:x2] = len(boxes)
+    result = Detector(Planted(noise=0.7), tile=TILE)(image)
+    assert len(result) == len(boxes) > 5
+    assert np.abs(result.boxes - np.array(boxes)[:, None]).max(axis=2).min(axis=1).max() < 1
+    np.testing.assert_allclose(result.points.reshape(-1, 4), result.boxes, atol=1e-3)
+    assert (np.diff(result.scores) <= 0).all()
+
+
+def test_tiles_run_in_batches_and_an_image_that_fits_one_runs_once():
+    detector = Detector(Planted(), tile=TILE)
+    detector([np.zeros((180, 400, 3), np.uint8), np.zeros((100, 70, 3), np.uint8)])
+    assert detector.backend.batches == [1, 4, 4, 2, 1]
+
+
+def test_only_one_batch_of_tiles_is_in_memory():
+    detector = Detector(Planted(), tile=TILE)
+    image = detector.prepare(np.zeros((1500, 2000, 3), np.uint8))
+    tracemalloc.start()
+    detector.detect([image], 0.3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.5 * sum(detector.backend.batches) * TILE**2  # half of all the tiles' bytes

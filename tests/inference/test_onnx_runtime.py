@@ -1,0 +1,127 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import CLASSES
+from PIL import Image
+
+from reppoints_plugin import Detector
+from reppoints_plugin.checkpoints.loading import load_model
+from reppoints_plugin.errors import UserError
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture(scope="module")
+def exported(checkpoint, tmp_path_factory):
+    from reppoints_plugin.inference.onnx.export import export_onnx
+
+    path = tmp_path_factory.mktemp("onnx") / "model.onnx"
+    loaded = load_model(checkpoint, device="cpu", size=96)._replace(score_thr=0.625)
+    loaded.model.final_test_cfg.score_thr = 0.5
+    loaded.config.tile = 96
+    export_onnx(loaded, path)
+    return path
+
+
+@pytest.fixture
+def changed(exported, tmp_path):
+    def save(change):
+        model = onnx.load(exported)
+        change(model)
+        (tmp_path / "changed.onnx").write_bytes(model.SerializeToString())
+        return tmp_path / "changed.onnx"
+
+    return save
+
+
+def test_the_file_carries_the_checkpoints_settings(exported):
+    detector = Detector.load(exported, device="cpu", size=96)
+    assert (detector.classes, detector.size) == (CLASSES, (96, 96))
+    assert (detector.score_thr, detector.tile) == (0.625, 96)
+    assert Detector.load(exported, tile=0).tile is None
+
+
+def test_it_gives_pytorchs_detections_below_the_exported_threshold_too(exported, checkpoint, photo):
+    image = photo(96, 64)
+    found, expected = (Detector.load(path, size=96)(image, 0.05) for path in (exported, checkpoint))
+    assert expected.scores.min() < 0.5
+    for field in ("labels", "scores", "boxes", "points", "initial_points", "cells"):
+        np.testing.assert_allclose(getattr(found, field), getattr(expected, field), atol=0.01)
+
+
+def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
+    found = Detector.load(exported)(photo(240, 96), 0.3)
+    expected = Detector.load(checkpoint, size=96, tile=96)(photo(240, 96))[:10]
+    assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
+
+
+def test_a_file_with_class_names_only_and_no_trace_runs(changed, photo):
+    def strip(model):
+        del model.metadata_props[1:]
+        for node in model.graph.node:
+            node.output[:] = [
+                f"_{n}" if n in ("initial_points", "cells") else n for n in node.output
+            ]
+
+    detector = Detector.load(changed(strip))
+    assert (detector.size, detector.tile, detector.score_thr) == (None, None, 0.3)
+    for tile in (None, 64):
+        detector.tile = tile
+        result = detector(photo(96, 64))
+        assert len(result) > 0 and result.initial_points is None and not detector.traces
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(size=128), "size that it was exported at"),
+        (dict(size=(96, 64)), "size that it was exported at"),
+        (dict(tta=True, amp=True), "no --tta or --amp"),
+        (dict(compile=True), "no --compile"),
+        (dict(config="reppoints-tiny_r18"), "no --config"),
+        (dict(device="mps"), "cannot use the device 'mps'"),
+    ],
+)
+def test_what_it_cannot_honour_is_refused(exported, options, message):
+    with pytest.raises(UserError, match=message):
+        Detector.load(exported, **options)
+
+
+@pytest.mark.parametrize("place", ["initializer", "constant"])
+def test_weights_in_another_file_are_refused(changed, tmp_path, monkeypatch, place):
+    def move_out(model):
+        constants = (n.attribute[0].t for n in model.graph.node if n.op_type == "Constant")
+        tensor = next(constants) if place == "constant" else model.graph.initializer[1]
+        (tmp_path / "weights.bin").write_bytes(tensor.raw_data)
+        onnx.external_data_helper.set_external_data(tensor, "weights.bin")
+        tensor.ClearField("raw_data")
+
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="weights in other files"):
+        Detector.load(changed(move_out))
+
+
+def test_other_and_damaged_files_are_named(exported, changed, tmp_path):
+    with pytest.raises(UserError, match="not a file that `reppoints export` wrote"):
+        Detector.load(changed(lambda model: model.ClearField("metadata_props")))
+    with pytest.raises(UserError, match="ONNX Runtime cannot load it"):
+        Detector.load(changed(lambda model: model.graph.node.pop(10)))
+    for content in (b"", b"<html>", exported.read_bytes()[:50_000]):
+        (tmp_path / "bad.onnx").write_bytes(content)
+        with pytest.raises(UserError, match=r"bad\.onnx: is not"):
+            Detector.load(tmp_path / "bad.onnx")
+
+
+def test_neither_predicting_with_it_nor_a_mistyped_path_imports_torch(exported, photo, tmp_path):
+    Image.fromarray(photo(200, 96)).save(tmp_path / "a.jpg")
+    program = (
+        "import sys; from reppoints_plugin.cli import main\n"
+        "codes = [main(['predict', model, *sys.argv[2:]]) for model in ('bets.pth', sys.argv[1])]\n"
+        "print(codes, {'torch', 'mmdet', 'mmcv'} & set(sys.modules))"
+    )
+    words = [exported, tmp_path / "a.jpg", "--out", tmp_path / "out"]
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert done.stdout.endswith("[2, 0] set()\n"), done.stdout + done.stderr
