@@ -1,67 +1,51 @@
 """Progress and time left for long work, on stderr."""
 
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from tqdm import tqdm
 
 T = TypeVar("T")
 
 
 def clock(seconds: float) -> str:
-    """Write a duration as m:ss, or h:mm:ss."""
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+    """Write a duration as mm:ss, or h:mm:ss."""
+    return tqdm.format_interval(round(seconds))
 
 
-class Progress:
-    """One line that rewrites itself on a terminal, and an occasional new line in a log.
+class Progress(tqdm):
+    """A bar on a terminal and in a notebook, and an occasional whole line in a log.
 
     Work that ends within a moment prints nothing.
     """
 
-    def __init__(self, total: int | None, done: int = 0) -> None:
-        self.total = total
-        self.first = done
-        self.started = self.shown = time.monotonic()
-        self.live = sys.stderr.isatty()
-        self.width = 0
+    monitor_interval = 0  # or tqdm leaves a thread running, and loaders fork
 
-    def time_left(self, done: int) -> str:
-        """Say how long the rest will take at the pace so far; empty if that is unknown."""
-        if self.total is None or not self.first < done < self.total:
-            return ""
-        pace = (time.monotonic() - self.started) / (done - self.first)
-        return f"  {clock(pace * (self.total - done))} left"
+    def __init__(self, iterable: Iterable | None = None, **options: Any) -> None:
+        self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        pause = 0.5 if self.live else 15
+        bar = "|{bar}|" if self.live else ""
+        layout = "{desc}  " + bar + "{n_fmt}/{total_fmt}  {remaining} left{postfix}"
+        options |= dict(delay=pause, mininterval=pause, miniters=1, smoothing=0)
+        super().__init__(iterable, leave=False, position=0, bar_format=layout, **options)
+        if self.total is None:
+            self.bar_format = "{desc}  {n_fmt}"
 
-    def update(self, done: int, text: str) -> None:
-        """Show `text` and the time left, if the last line is old enough."""
-        if time.monotonic() - self.shown < (0.5 if self.live else 15):
-            return
-        self.shown = time.monotonic()
-        line = text + self.time_left(done)
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool | None:
+        """Draw the bar, or add a line."""
         if self.live:
-            print("\r" + line.ljust(self.width), end="", file=sys.stderr, flush=True)
-            self.width = len(line)
-        else:
-            print(line, file=sys.stderr, flush=True)
+            return super().display(msg, pos)
+        if msg is None:  # an empty one would erase the bar
+            print(self, file=sys.stderr, flush=True)
+        return False
 
-    def clear(self) -> None:
+    def clear(self, nolock: bool = False) -> None:
         """Free the terminal's line for other output."""
-        if self.width:
-            print("\r" + " " * self.width + "\r", end="", file=sys.stderr, flush=True)
-            self.width = 0
+        if self.live:
+            super().clear(nolock)
 
 
 def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, showing how many are done."""
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    progress = Progress(total)
-    try:
-        for done, item in enumerate(items, start=1):
-            yield item
-            progress.update(done, f"{label} {done}" + (f"/{total}" if total else ""))
-    finally:
-        progress.clear()
+    yield from Progress(items, desc=label, total=total)

@@ -1,30 +1,23 @@
 """The picture of a run: losses and AP by epoch."""
 
-from pathlib import Path
-
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..files import atomic_write
-
-_PANELS = {
-    "Loss": {"train/loss": "training", "val/loss": "validation"},
-    "Training loss by part": None,
-    "Validation AP": {
-        "coco/bbox_mAP": "AP",
-        "coco/bbox_mAP_50": "AP50",
-        "coco/bbox_mAP_75": "AP75",
-    },
-}
+from .history import Row, score_keys
 
 
-def draw_curves(history: list[dict[str, float]], path: Path) -> None:
+def draw_curves(history: list[Row]) -> Figure:
     """Plot one row of `history` for each epoch."""
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    keys = [key for row in history for key in row]
     prefix = "train/loss_"
-    parts = {key: key.removeprefix(prefix) for key in history[-1] if key.startswith(prefix)}
-    for axes, (title, lines) in zip(figure.subplots(1, 3), _PANELS.items(), strict=True):
-        for key, label in (lines or parts).items():
+    panels = {
+        "Loss": {"training": "train/loss", "validation": "val/loss"},
+        "Training loss by part": {k.removeprefix(prefix): k for k in keys if k.startswith(prefix)},
+        "Validation AP": score_keys(keys),
+    }
+    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for label, key in lines.items():
             if rows := [row for row in history if key in row]:
                 axes.plot([r["epoch"] for r in rows], [r[key] for r in rows], ".-", label=label)
         axes.set(title=title, xlabel="epoch", ylim=(0, None))
@@ -32,5 +25,4 @@ def draw_curves(history: list[dict[str, float]], path: Path) -> None:
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(frameon=False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+    return figure

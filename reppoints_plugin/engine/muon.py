@@ -6,6 +6,7 @@ torch's own class takes only 2-D weights, and works in bf16, which most CPUs emu
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -21,15 +22,28 @@ _ROUNDS = 5
 _ADAMW_STEP = 0.2  # the root mean square of a typical AdamW update (Liu et al., 2025)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Keep a matrix's singular vectors, and bring its singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:  # the Gram matrix of the short side is cheaper
-        return orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-7)
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Keep the singular vectors of matrices (..., M, N), and bring their singular values near 1."""
+    if matrices.shape[-2] > matrices.shape[-1]:  # the Gram matrix of the short side is cheaper
+        return orthogonalise(matrices.mT).mT
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(_ROUNDS):
-        gram = matrix @ matrix.T
-        matrix = _LINEAR * matrix + (_CUBIC * gram + _QUINTIC * gram @ gram) @ matrix
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = _LINEAR * matrices + (_CUBIC * gram + _QUINTIC * gram @ gram) @ matrices
+    return matrices
+
+
+def merge_groups(groups: list[dict]) -> list[dict]:
+    """Join parameter groups of equal settings: `paramwise_cfg` makes one for each parameter."""
+    settings: list[dict] = []
+    weights: list[list[Tensor]] = []
+    for group in groups:
+        own = dict(group, params=None)
+        if own not in settings:
+            settings.append(own)
+            weights.append([])
+        weights[settings.index(own)] += group["params"]
+    return [dict(own, params=params) for own, params in zip(settings, weights, strict=True)]
 
 
 @OPTIMIZERS.register_module()
@@ -58,42 +72,56 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient."""
         loss = torch.enable_grad()(closure)() if closure else None
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    update = _muon if group["orthogonal"] and weight.dim() > 1 else _adamw
-                    update(weight, weight.grad, self.state[weight], group)
+        for group in merge_groups(self.param_groups):
+            by_shape, others = defaultdict(list), []
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                if group["orthogonal"] and weight.dim() > 1:
+                    by_shape[weight.shape].append(weight)
+                else:
+                    others.append(weight)
+            for weights in by_shape.values():
+                self._muon(weights, group)
+            if others:
+                self._adamw(others, group)
         return loss
 
+    def _muon(self, weights: list[Any], group: dict) -> None:
+        """Update weights of one shape together."""
+        rate, beta = group["lr"], group["betas"][0]
+        grads, momenta = [weight.grad for weight in weights], self._states(weights, "momentum")
+        torch._foreach_mul_(momenta, beta)
+        torch._foreach_add_(momenta, grads)
+        nesterov = torch.stack(torch._foreach_add(grads, momenta, alpha=beta))
+        directions = orthogonalise(nesterov.flatten(2))
+        length = _ADAMW_STEP * math.sqrt(max(directions.shape[1:]))
+        updates = directions.reshape(nesterov.shape).unbind()
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        torch._foreach_sub_(weights, updates, alpha=rate * length)
 
-def _muon(weight: Tensor, grad: Tensor, state: dict, group: dict) -> None:
-    if not state:
-        state["momentum"] = torch.zeros_like(weight)
-    rate, beta = group["lr"], group["betas"][0]
-    ahead = grad + beta * state["momentum"].mul_(beta).add_(grad)  # Nesterov's
-    direction = orthogonalise(ahead.flatten(1))
-    length = _ADAMW_STEP * math.sqrt(max(direction.shape))
-    weight.mul_(1 - rate * group["weight_decay"])
-    weight.sub_(direction.reshape(weight.shape), alpha=rate * length)
+    def _adamw(self, weights: list[Any], group: dict) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["step"] = weight.new_zeros((), dtype=torch.float32)
+        adamw(
+            weights,
+            [weight.grad for weight in weights],
+            self._states(weights, "mean"),
+            self._states(weights, "square"),
+            [],
+            self._states(weights, "step"),
+            fused=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-8,
+            maximize=False,
+        )
 
-
-def _adamw(weight: Tensor, grad: Tensor, state: dict, group: dict) -> None:
-    if not state:
-        state["step"] = weight.new_zeros((), dtype=torch.float32)
-        state["mean"], state["square"] = torch.zeros_like(weight), torch.zeros_like(weight)
-    adamw(
-        [weight],
-        [grad],
-        [state["mean"]],
-        [state["square"]],
-        [],
-        [state["step"]],
-        fused=True,
-        amsgrad=False,
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        lr=group["lr"],
-        weight_decay=group["weight_decay"],
-        eps=1e-8,
-        maximize=False,
-    )
+    def _states(self, weights: list[Tensor], name: str) -> list[Tensor]:
+        """Each weight's state of that name, which starts at zero."""
+        for weight in weights:
+            if name not in self.state[weight]:
+                self.state[weight][name] = torch.zeros_like(weight)
+        return [self.state[weight][name] for weight in weights]

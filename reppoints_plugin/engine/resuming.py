@@ -1,62 +1,126 @@
-"""Continuing a run from its checkpoint, as if it had never stopped."""
+"""What a run saves, and continuing from it as if the run had never stopped."""
 
+from collections.abc import Callable
 from typing import Any
 
-import torch
+from mmengine.hooks import EarlyStoppingHook
+from mmengine.runner.checkpoint import weights_to_cpu
 
+from .. import __version__
 from ..checkpoints.files import Checkpoint
 from ..checkpoints.loading import load_exactly
 from ..checkpoints.stored_config import to_plain
+from ..config.flips import flips
+from ..config.size import describe_size, validated_size
 from ..errors import UserError
 
+# What a run must keep to its end, and where a config has it.
+_SETTINGS: dict[str, Callable[[dict], Any]] = {
+    "the number of epochs": lambda config: config["train_cfg"]["max_epochs"],
+    "the batch size": lambda config: config["train_dataloader"].get("batch_size"),
+    "the size": lambda config: describe_size(validated_size(config)),
+    "the tile size": lambda config: config.get("tile"),
+    "flipping": flips,
+    "the optimiser": lambda config: config["optim_wrapper"].get("optimizer"),
+    "paramwise_cfg": lambda config: config["optim_wrapper"].get("paramwise_cfg"),
+    "the schedule": lambda config: config.get("param_scheduler"),
+}
 
-def restore(runner: Any, checkpoint: Checkpoint, classes: tuple[str, ...]) -> None:
+
+def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> dict[str, Any]:
+    """The content of a checkpoint: tensors and plain data only. `position` has epoch and iter."""
+    loop, steps = runner.train_loop, len(runner.train_dataloader)
+    # Only a row that was scored with these very weights says where to threshold them.
+    row = next((row for row in runner.history if row["epoch"] * steps == position["iter"]), {})
+    meta = dict(
+        position,
+        seed=runner.seed,
+        version=__version__,
+        dataset_meta=dict(classes=runner.classes),
+        plain_config=to_plain(runner.cfg._cfg_dict),
+        cfg=runner.config_text,  # for mmdet's DetInferencer; this package never reads it
+        history=runner.history,
+        steps_per_epoch=steps,
+        validation_pending=loop.validation_pending,
+        epoch_losses=(dict(loop.losses.totals), loop.losses.steps),
+    )
+    if "coco/score_thr" in row:
+        meta["score_thr"] = row["coco/score_thr"]
+    content = dict(state_dict=weights_to_cpu(runner.detector.state_dict()), meta=meta)
+    if optimizer:
+        content["optimizer"] = runner.optim_wrapper.state_dict()
+    if schedulers:  # some keep a function among their state, which the config gives again
+        content["param_schedulers"] = [
+            {key: value for key, value in scheduler.state_dict().items() if not callable(value)}
+            for scheduler in runner.param_schedulers or []
+        ]
+    runner.call_hook("before_save_checkpoint", checkpoint=content)
+    if not optimizer:
+        content.pop("ema_state_dict", None)  # `state_dict` already has the averaged weights
+    return content
+
+
+def restore(runner: Any, checkpoint: Checkpoint) -> None:
     """Put the weights, optimiser, schedule, position and history back into `runner`."""
     content, meta, loop = checkpoint.content, checkpoint.meta, runner.train_loop
     if "optimizer" not in content:
         raise UserError(
             f"{checkpoint.path}: has weights only, so it cannot resume. Resume from last.pth, or "
-            f"fine-tune from this one with `--cfg-options load_from={checkpoint.path}`."
+            f"start a new run from this one with `--weights {checkpoint.path}`."
         )
-    _refuse_changes(runner, checkpoint, classes)
+    if changes := _changes(runner, checkpoint):
+        raise UserError(
+            f"{checkpoint.path}: cannot resume, because {'; '.join(changes)}. Repeat the run's own "
+            "command with --resume, or start a new run from its weights with "
+            f"`--weights {checkpoint.path}` and another --work-dir."
+        )
     runner.call_hook("after_load_checkpoint", checkpoint=content)
-    load_exactly(runner.detector, checkpoint)
+    load_exactly(runner.detector, checkpoint, runner.cfg)
     runner.optim_wrapper.load_state_dict(content["optimizer"])
-    # Fused optimisers assume that a state has its parameter's memory layout, which is per device.
-    for parameter, moments in runner.optim_wrapper.optimizer.state.items():
-        for name, value in moments.items():
-            if torch.is_tensor(value) and value.dim() == 4:
-                moments[name] = torch.empty_like(parameter).copy_(value)
     states = content.get("param_schedulers", [])
     for scheduler, state in zip(runner.param_schedulers or [], states, strict=True):
         scheduler.load_state_dict(state)
     loop._epoch, loop._iter = meta["epoch"], meta["iter"]
+    loop.validation_pending = meta.get("validation_pending", False)
+    totals, loop.losses.steps = meta.get("epoch_losses", ({}, 0))
+    loop.losses.totals.update(totals)
     runner.history = meta.get("history", [])
-    runner.validation_pending = meta.get("validation_pending", False)
+    for hook in (hook for hook in runner.hooks if isinstance(hook, EarlyStoppingHook)):
+        for row in (row for row in runner.history if hook.monitor in row):
+            loop.stop_training = False  # with more patience, a stopped run goes on
+            hook.after_val_epoch(runner, row)
     runner.set_randomness(**{**runner._randomness_cfg, "seed": meta["seed"]})
     loop.dataloader.batch_sampler.sampler.seed = meta["seed"]
     runner.say(f"Resuming {checkpoint.path} at step {loop.iter} of {loop.max_iters}.")
 
 
-def _refuse_changes(runner: Any, checkpoint: Checkpoint, classes: tuple[str, ...]) -> None:
-    """The saved schedule and optimiser would silently override new settings, or not fit them."""
+def _changes(runner: Any, checkpoint: Checkpoint) -> list[str]:
+    """What the saved state would silently override, or would not fit."""
     meta, steps = checkpoint.meta, len(runner.train_dataloader)
-    pairs: dict[str, tuple[Any, ...]] = {
-        "the classes": (checkpoint.classes or classes, classes),
+    groups = (
+        checkpoint.content["optimizer"]["param_groups"],
+        runner.optim_wrapper.optimizer.param_groups,
+    )
+    pairs: dict[str, Any] = {
+        "the classes": (checkpoint.classes or runner.classes, runner.classes),
         "the steps in an epoch (images / batch size / processes)": (
             meta.get("steps_per_epoch") or meta["iter"] // max(meta["epoch"], 1),
             steps,
         ),
+        "the number of parameter groups": map(len, groups),
+        "the learning rate, after scaling,": map(_highest_rate, groups),
     }
-    if checkpoint.config is not None:
-        old, new = checkpoint.config, to_plain(runner.cfg._cfg_dict)
-        pairs["the number of epochs"] = (old["train_cfg"]["max_epochs"], runner.max_epochs)
-        pairs["the optimiser"] = tuple(c["optim_wrapper"]["optimizer"] for c in (old, new))
-        pairs["the schedule"] = tuple(c.get("param_scheduler") for c in (old, new))
-    for name, (before, now) in pairs.items():
-        if before != now:
-            raise UserError(
-                f"{checkpoint.path}: cannot resume, because {name} changed from {before} to {now}. "
-                "Repeat the run's own command with --resume, or start a new run from its weights "
-                f"with `--cfg-options load_from={checkpoint.path}` and another --work-dir."
-            )
+    if checkpoint.config is not None:  # a checkpoint of mmengine's has none that is safe to read
+        configs = checkpoint.config, to_plain(runner.cfg._cfg_dict)
+        pairs |= {name: map(read, configs) for name, read in _SETTINGS.items()}
+        if "trained_on" not in meta:  # its run did not choose these from the model and the classes
+            del pairs["flipping"], pairs["paramwise_cfg"]
+        if (seed := runner._randomness_cfg.get("seed")) is not None:
+            pairs["the seed"] = meta["seed"], seed
+    return [
+        f"{name} changed from {old} to {new}" for name, (old, new) in pairs.items() if old != new
+    ]
+
+
+def _highest_rate(groups: list[dict]) -> float:
+    return round(max(group.get("initial_lr", group["lr"]) for group in groups), 12)

@@ -1,31 +1,26 @@
 """The folder of a training run, which only that run may write."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..checkpoints.sources import locate
 from ..errors import UserError
-from ..files import remove_partial_files
+from ..files import atomic_write, check_outputs, write_json
+from .curves import draw_curves
+from .history import Row, summary
 
+OWNER = "train"
 LAST, BEST = "last.pth", "best.pth"
 METRICS, CURVES, CONFIG = "metrics.json", "curves.png", "resolved_config.py"
 
 
-def create(folder: Path) -> None:
-    """Make the folder, if it is not there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"{folder}: cannot be used as a folder ({error.strerror}). Choose another --work-dir."
-        ) from error
-
-
 def refuse_overwrite(folder: Path, resume_from: Path | None) -> None:
     """Stop a run from replacing the checkpoints of another."""
-    if resume_from is not None and resume_from.resolve().parent == folder.resolve():
+    if _holds(folder, resume_from):
         return
     if any((folder / name).exists() for name in (LAST, BEST, "last_checkpoint")):
         resumable = resume_source(folder, True, None)
@@ -38,7 +33,7 @@ def resume_source(folder: Path, resume: bool, load_from: str | None) -> Path | N
     if not resume:
         return None
     if load_from:
-        return Path(load_from)
+        return locate(load_from)
     if (folder / LAST).exists():
         return folder / LAST
     pointer = folder / "last_checkpoint"  # mmengine's; its path is stale once the folder has moved
@@ -46,17 +41,47 @@ def resume_source(folder: Path, resume: bool, load_from: str | None) -> Path | N
 
 
 @contextmanager
-def occupied(folder: Path) -> Iterator[None]:
-    """Keep other runs out of `folder`. The system frees the lock however the process ends."""
-    lock = FileLock(folder / ".lock", blocking=False)
+def occupied(folder: Path, resume_from: Path | None = None) -> Iterator[None]:
+    """Keep other runs out of `folder`, and refuse one where a run would replace foreign files.
+
+    The system frees the lock however the process ends.
+    """
     try:
-        lock.acquire()
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise UserError(
             f"{folder}: another run is training there now. Choose another --work-dir."
         ) from error
-    try:
-        remove_partial_files(folder)
+    with lock:
+        files = [folder / name for name in (LAST, BEST, CONFIG, METRICS, CURVES)]
+        if _holds(folder, resume_from):  # its ledger may be missing, as after `cp run/*`
+            check_outputs(files if (folder / CONFIG).exists() else files[:2], OWNER, adopt=True)
+        check_outputs(files, OWNER)
         yield
-    finally:
-        lock.release()
+
+
+@contextmanager
+def explaining_errors(folder: Path) -> Iterator[None]:
+    """Report a folder that cannot be made or written. mmengine does both by itself."""
+    try:
+        yield
+    except OSError as error:
+        path = Path(error.filename).absolute() if error.filename else None
+        here = path is not None and (path.is_relative_to(folder) or folder.is_relative_to(path))
+        if not (here or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            raise
+        raise UserError(
+            f"{folder}: cannot be used as a folder to write in ({error.strerror}). Choose another "
+            "--work-dir."
+        ) from error
+
+
+def write_reports(folder: Path, history: list[Row]) -> None:
+    """Write the latest scores and the curves."""
+    write_json(folder / METRICS, summary(history), indent=2, owner=OWNER)
+    with atomic_write(folder / CURVES, OWNER) as file:
+        draw_curves(history).savefig(file, format="png", dpi=100)
+
+
+def _holds(folder: Path, checkpoint: Path | None) -> bool:
+    return checkpoint is not None and checkpoint.resolve().parent == folder.resolve()

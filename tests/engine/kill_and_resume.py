@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from reppoints_plugin.cli import main
-from reppoints_plugin.engine.loops import TrainLoop
+from reppoints_plugin.engine.train_loop import TrainLoop
 
 root, *arguments = sys.argv[1:]
 

@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -65,3 +66,15 @@ def test_a_restored_state_continues_exactly():
     descend(first, list(layer.parameters()), 3, seed=1)
     descend(second, list(twin.parameters()), 3, seed=1)
     torch.testing.assert_close(layer.state_dict(), twin.state_dict(), atol=0, rtol=0)
+
+
+def test_weights_that_step_together_move_as_they_do_alone():
+    shapes = [(4, 3, 3, 3), (5,), (4, 3, 3, 3), (4, 27), (5,), (4, 3, 3, 3)]
+    together = [nn.Parameter(torch.ones(shape)) for shape in shapes]
+    alone = copy.deepcopy(together)
+    rates = [0.1] * 5 + [0.01]
+    joint = Muon([dict(params=[w], lr=rate) for w, rate in zip(together, rates, strict=True)])
+    single = [Muon([weight], lr=rate) for weight, rate in zip(alone, rates, strict=True)]
+    descend(joint, together, 3)
+    descend(SimpleNamespace(step=lambda: [one.step() for one in single]), alone, 3)
+    torch.testing.assert_close(together, alone)

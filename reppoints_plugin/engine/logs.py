@@ -1,0 +1,69 @@
+"""A run's log: all of it in a file, only warnings on the screen, and nothing left open."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mmengine import dist
+from mmengine.hooks import RuntimeInfoHook
+from mmengine.logging import MMLogger
+from mmengine.logging.logger import MMFormatter
+from mmengine.visualization import Visualizer
+
+
+class _LogFile(logging.Handler):
+    """Appends in UTF-8, whatever the locale, and holds the file only while it does."""
+
+    def __init__(self, path: Path, level: int | str) -> None:
+        super().__init__(level)
+        self.path = path
+        self.setFormatter(MMFormatter(color=False, datefmt="%Y/%m/%d %H:%M:%S"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = self.format(record).encode(errors="backslashreplace") + b"\n"
+        # A full disk is reported once, by the first result that cannot be written.
+        with suppress(OSError), self.path.open("ab") as file:
+            file.write(line)
+
+
+class InfoHook(RuntimeInfoHook):
+    """mmengine's hook, less its wait for every step's losses: the training loop logs those."""
+
+    def after_train_iter(self, runner: Any, batch_idx: int, **_: Any) -> None:
+        """Read nothing."""
+
+
+def make_logger(name: str, path: Path, level: int | str) -> MMLogger:
+    """Give a logger that mmengine takes as the current one, until `release`."""
+    logger = MMLogger.get_instance(name, log_level=level)
+    (screen,) = logger.handlers
+    screen.setLevel(max(screen.level, logging.WARNING))
+    # mmengine warns once for every parameter that the config froze on purpose.
+    screen.addFilter(lambda record: "requires_grad=False" not in record.getMessage())
+    if dist.is_main_process():
+        logger.addHandler(_LogFile(path, level))
+    logger._log_file = str(path)
+    return logger
+
+
+def make_current(runner: Any) -> None:
+    """Have mmengine find a runner's logger, message hub and visualiser."""
+    for instances, own in _shared(runner):
+        instances[own.instance_name] = own
+        instances.move_to_end(own.instance_name)
+
+
+def release(runner: Any) -> None:
+    """Have mmengine find those that it found before the runner was built."""
+    for instances, own in _shared(runner):
+        instances.pop(own.instance_name, None)
+    if hasattr(runner, "visualizer"):
+        runner.visualizer.close()
+
+
+def _shared(runner: Any) -> list[tuple[Any, Any]]:
+    """Those of the three that are built, each with a table in which mmengine lists it."""
+    built = [getattr(runner, name, None) for name in ("logger", "message_hub", "visualizer")]
+    tables = [(type(own)._instance_dict, own) for own in built if own is not None]  # type: ignore[attr-defined]
+    return tables + [(Visualizer._instance_dict, own) for own in built[2:] if own is not None]

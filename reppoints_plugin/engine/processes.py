@@ -1,0 +1,79 @@
+"""The device of this process, and its place among several. mmengine joins only GPUs."""
+
+import os
+import subprocess
+from datetime import timedelta
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.config import Config
+from mmengine.registry import MODEL_WRAPPERS
+from torch import nn
+
+from ..errors import UserError
+from ..ops.devices import pick_device
+
+# Where each launcher gives a process its rank, and the number of processes.
+_VARIABLES = {
+    "pytorch": ("RANK", "WORLD_SIZE"),
+    "slurm": ("SLURM_PROCID", "SLURM_NTASKS"),
+    "mpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+}
+
+
+def join(config: Config) -> torch.device:
+    """Join the launcher's other processes, unless that is done, and give this one's device."""
+    launcher, name = config.get("launcher", "none"), config.get("device")
+    if launcher == "none":
+        return pick_device(name)
+    if name not in (None, "cpu", "cuda"):
+        raise UserError(
+            f"Several processes cannot share the device {name!r}. Give 'cuda' or 'cpu', and "
+            "choose among GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    on_gpus = name != "cpu" and torch.cuda.is_available()
+    if not dist.is_distributed():
+        settings = config.get("env_cfg", {}).get("dist_cfg", {})
+        rank, count = (int(_variable(key, launcher)) for key in _VARIABLES[launcher])
+        if on_gpus:
+            dist.init_dist(launcher, **settings)
+        else:
+            _join_cpus(launcher, rank, count, settings)
+    return pick_device(f"cuda:{torch.cuda.current_device()}" if on_gpus else name)
+
+
+def _variable(key: str, launcher: str) -> str:
+    if key not in os.environ:
+        raise UserError(
+            f"--launcher {launcher} needs the variable {key}, which is not set. Start the command "
+            "with torchrun, srun or mpirun, or leave --launcher out."
+        )
+    return os.environ[key]
+
+
+def _join_cpus(launcher: str, rank: int, count: int, settings: dict[str, Any]) -> None:
+    if launcher == "slurm" and "MASTER_ADDR" not in os.environ:
+        command = ["scontrol", "show", "hostname", _variable("SLURM_NODELIST", launcher)]
+        os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+    _variable("MASTER_ADDR", launcher)
+    os.environ["MASTER_PORT"] = str(settings.get("port") or os.environ.get("MASTER_PORT", 29500))
+    timeout = timedelta(seconds=settings["timeout"]) if settings.get("timeout") else None
+    torch.distributed.init_process_group("gloo", rank=rank, world_size=count, timeout=timeout)
+
+
+def wrap_on_cpus(model: nn.Module, config: Config) -> nn.Module:
+    """Wrap a model for several processes, as mmengine would but with no device numbers."""
+    if config.get("sync_bn"):
+        raise UserError("sync_bn works only on GPUs. Remove it to train on CPUs.")
+    unused = config.get("find_unused_parameters", False)
+    wrapper = config.get("model_wrapper_cfg") or dict(
+        broadcast_buffers=False, find_unused_parameters=unused
+    )
+    defaults = dict(type="MMDistributedDataParallel", module=model)
+    return MODEL_WRAPPERS.build(wrapper, default_args=defaults)
+
+
+def anywhere(*flags: bool) -> list[bool]:
+    """Whether each flag is set in any process."""
+    return [any(column) for column in zip(*dist.all_gather_object(flags), strict=True)]

@@ -1,0 +1,89 @@
+import shutil
+
+import pytest
+import torch
+from engine.runs import at_call, ctrl_c, micro_with
+from helpers import assert_same_weights, train_command, weights
+
+from reppoints_plugin.checkpoints.files import read_checkpoint
+from reppoints_plugin.cli import main
+from reppoints_plugin.engine.train_loop import TrainLoop
+from reppoints_plugin.engine.val_loop import ValLoop
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "call"),
+    [
+        (TrainLoop, "_step", 2),
+        (TrainLoop, "_step", 4),
+        (TrainLoop, "_step", 7),
+        (ValLoop, "run", 2),
+    ],
+    ids=["first epoch", "an epoch's last step", "second epoch", "last validation"],
+)
+def test_ctrl_c_leaves_a_run_that_resumes_elsewhere_to_the_same_weights(
+    shapes, finished_run, tmp_path, monkeypatch, capsys, owner, name, call
+):
+    at_call(monkeypatch, owner, name, call, ctrl_c)
+    assert main(train_command(shapes, tmp_path / "a")) == 130
+    assert "--resume" in capsys.readouterr().out
+    assert read_checkpoint(tmp_path / "a" / "last.pth").meta["iter"] == (
+        8 if name == "run" else call
+    )
+    (tmp_path / "a").rename(tmp_path / "b")
+    # Workers draw the same augmentations as the main process.
+    options = ["train_dataloader.num_workers=2", "train_dataloader.persistent_workers=True"]
+    assert main(train_command(shapes, tmp_path / "b", "--resume", options=options)) == 0
+    for file in ("last.pth", "best.pth"):
+        assert_same_weights(tmp_path / "b" / file, finished_run / file)
+    scores = [(folder / "metrics.json").read_text() for folder in (tmp_path / "b", finished_run)]
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "custom_hooks = [dict(type='EMAHook', momentum=0.3)]",
+        "optim_wrapper = dict(optimizer=dict(_delete_=True, type='reppoints_plugin.Muon', lr=0.1))",
+        "param_scheduler = [dict(type='OneCycleLR', eta_max=0.01, by_epoch=False)]",
+    ],
+    ids=["averaged weights", "Muon", "one cycle"],
+)
+def test_other_state_resumes_exactly_too(shapes, finished_run, tmp_path, monkeypatch, setting):
+    config = micro_with(tmp_path, setting)
+    assert main(train_command(shapes, tmp_path / "whole", config=config)) == 0
+    at_call(monkeypatch, ValLoop, "run", 1, ctrl_c)
+    assert main(train_command(shapes, tmp_path / "broken", config=config)) == 130
+    assert main(train_command(shapes, tmp_path / "broken", "--resume", config=config)) == 0
+    assert_same_weights(tmp_path / "broken" / "last.pth", tmp_path / "whole" / "last.pth")
+    key = "bbox_head.reppoints_cls_out.weight"
+    assert not torch.equal(
+        *(weights(f / "last.pth")[key] for f in (tmp_path / "whole", finished_run))
+    )
+
+
+def test_resume_with_nothing_to_resume_says_so(shapes, tmp_path, capsys):
+    assert main(train_command(shapes, tmp_path, "--resume", "--epochs", 1)) == 0
+    assert "nothing to resume" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--resume"),
+        (["--resume", "--epochs", 3], "epochs changed from 2 to 3"),
+        (["--resume", "--cfg-options", "train_dataloader.batch_size=4"], "from 4 to 2"),
+        (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=0.5"], "optimiser changed"),
+        (["--resume", "--seed", 1], "seed changed from 0 to 1"),
+        (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "after scaling"),
+        (["--resume", "{folder}/best.pth"], "weights only"),
+        (["--resume", "{other}/last.pth"], "already holds a run"),
+    ],
+)
+def test_a_run_is_never_overwritten(shapes, finished_run, tmp_path, capsys, flags, message):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    flags = [str(flag).format(folder=folder, other=finished_run) for flag in flags]
+    assert main(train_command(shapes, folder, *flags)) == 2
+    assert message in capsys.readouterr().err
+    for name in ("last.pth", "best.pth", "resolved_config.py"):
+        assert (folder / name).read_bytes() == (finished_run / name).read_bytes()
