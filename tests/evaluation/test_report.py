@@ -76,6 +76,7 @@ def test_each_error_is_in_its_gallery(tmp_path):
     objects = [(0, 0, A), (0, 0, B), (0, 0, C), *hits]
     detections = [(*hit, 0.5 + i / 50) for i, hit in enumerate(hits)]
     detections += [(0, 1, B, 0.9), (0, 1, D, 0.95), (0, 1, E, 0.55), (0, 0, C, 0.1)]
+    detections += [(0, 0, B, 0.1)]  # Models nearly always give the labelled class some score.
     detections += [(0, 0, [0, 400, 9, 409], 0.2)] * 5
     page = report(tmp_path, objects, detections)
     assert captions(page, "suspects") == [

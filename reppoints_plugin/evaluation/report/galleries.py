@@ -57,33 +57,33 @@ def choose_examples(
         subject = f"{classes[found.labels[det_ind]]} {found.scores[det_ind]:.2f}"
         return Example(found.images[det_ind], det_ind, gt_ind, subject, remark)
 
-    alarms = np.flatnonzero(matches.wrong & (found.scores > score_thr))
+    kept = found.scores > score_thr
+    misses = ~objects.crowd
+    misses[matches.assigned_gt[matches.right & kept]] = False
+    alarms = np.flatnonzero(matches.wrong & kept)
     alarms = alarms[(-found.scores[alarms]).argsort(kind="stable")]
-    suspects = alarms[_is_suspect(matches, diagnosis)[alarms]]
+    suspects = alarms[_is_suspect(matches, diagnosis, misses)[alarms]]
     shown = _varied(suspects, found.images)
     other_alarms = _varied(alarms[~np.isin(alarms, shown)], found.images)
+    other_misses = np.setdiff1d(np.flatnonzero(misses), diagnosis.gt_inds[shown])
     return Galleries(
         Gallery(len(suspects), [of_detection(i, _SUSPECT) for i in shown]),
-        _misses(classes, matches, diagnosis, score_thr, shown),
+        Gallery(int(misses.sum()), _worst_misses(classes, matches, diagnosis, other_misses)),
         Gallery(len(alarms), [of_detection(i, _FALSE_ALARM) for i in other_alarms]),
     )
 
 
-def _is_suspect(matches: Matches, diagnosis: Diagnosis) -> np.ndarray:
+def _is_suspect(matches: Matches, diagnosis: Diagnosis, misses: np.ndarray) -> np.ndarray:
     """Where the model is as sure as on a typical right detection, and another label would fit."""
     scores = matches.found.scores
     sure = scores >= (np.median(scores[matches.right]) if matches.right.any() else np.inf)
     unlabelled = np.isin(diagnosis.kinds, (Kind.BACKGROUND, Kind.BOTH))
-    return sure & (unlabelled | lookup(diagnosis.unfound, diagnosis.gt_inds, False))
+    return sure & (unlabelled | lookup(misses, diagnosis.gt_inds, False))
 
 
-def _misses(
-    classes: Sequence[str],
-    matches: Matches,
-    diagnosis: Diagnosis,
-    score_thr: float,
-    shown: np.ndarray,
-) -> Gallery:
+def _worst_misses(
+    classes: Sequence[str], matches: Matches, diagnosis: Diagnosis, misses: np.ndarray
+) -> list[Example]:
     """Objects that nothing points at come first, the largest leading, then the faintest found."""
     found, objects = matches.found, matches.objects
     # Each object's own detection, or else the best wrong one that points at it.
@@ -94,9 +94,8 @@ def _misses(
     det_inds[matches.assigned_gt[matches.right]] = np.flatnonzero(matches.right)
     scores = np.where(diagnosis.unfound, 0, lookup(found.scores, det_inds, 0))
 
-    misses = np.flatnonzero(~objects.crowd & (diagnosis.unfound | (scores <= score_thr)))
     order = np.lexsort((-box_areas(objects.boxes), scores, ~diagnosis.missed))
-    order = order[np.isin(order, misses) & ~np.isin(det_inds[order], shown)]
+    order = order[np.isin(order, misses)]
     examples = []
     for gt_ind in _varied(order, objects.images):
         det_ind = det_inds[gt_ind]
@@ -110,7 +109,7 @@ def _misses(
             remark = f"detected at IoU {diagnosis.ious[det_ind]:.2f}"
         subject = classes[objects.labels[gt_ind]]
         examples.append(Example(objects.images[gt_ind], det_ind, gt_ind, subject, remark))
-    return Gallery(len(misses), examples)
+    return examples
 
 
 def _varied(worst_first: np.ndarray, images: np.ndarray) -> np.ndarray:
