@@ -1,5 +1,7 @@
 """Any timm model that gives feature maps, as an mmdet backbone."""
 
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch.nn import functional as F
 
 from ..errors import UserError
 from ..registry import MODELS
-from .weights import downloading
+from .antialias import ResizeByMatrices
 
 STRIDES = (4, 8, 16, 32)
 # What a config that inherits a ResNet still holds when it names this backbone without `_delete_`.
@@ -18,7 +20,7 @@ RESNET_KEYS = ("depth", "num_stages", "out_indices", "frozen_stages", "norm_cfg"
 
 @MODELS.register_module()
 class TimmBackbone(BaseModule):
-    """Gives four maps (B, C, H, W) at strides 4, 8, 16 and 32, like a ResNet.
+    """Gives four maps (B, C, H, W) at strides 4, 8, 16 and 32, like a ResNet, at any input size.
 
     A stride that the model lacks, as most do in a plain ViT, is resampled from the nearest one.
 
@@ -27,6 +29,12 @@ class TimmBackbone(BaseModule):
         pretrained: download that name's weights when training starts.
         norm_eval: keep the pretrained batch-norm statistics, as small batches need.
         options: passed to `timm.create_model`, such as `drop_path_rate`.
+
+    Attributes:
+        multiple: the input is padded to a multiple of this, for attention in fixed blocks.
+        window: if not 0, the model takes only squares of this side, so the input is cut into them.
+        margin: pixels added on every side, for a model whose convolutions have no padding.
+        uneven: whether the input needs any of these, or a map comes out in another size.
     """
 
     def __init__(
@@ -44,7 +52,7 @@ class TimmBackbone(BaseModule):
         self.model_name, self.options = model_name, options
         self.pretrained = pretrained
         self.norm_eval = norm_eval and pretrained  # random weights have no statistics to keep
-        self.model = self._create(pretrained=False)
+        self.model = self._build()
         reductions = self.model.feature_info.reduction()
         # Of the maps that are equally near a stride, the deepest.
         self.sources = [
@@ -52,45 +60,89 @@ class TimmBackbone(BaseModule):
             for stride in STRIDES
         ]
         self.resampled = [reductions[i] != s for i, s in zip(self.sources, STRIDES, strict=True)]
-        self.channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        self.gives_nhwc = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         settings = self.model.pretrained_cfg
         self.normalisation = {key: [255 * v for v in settings[key]] for key in ("mean", "std")}
+        _subsample_before_narrow_convolutions(self.model)
+        for module in self.model.modules():
+            if getattr(module, "dynamic_img_pad", False):
+                # timm's own rounds with math.ceil, which fixes the input size in an export.
+                module.dynamic_feat_size = partial(_patch_grid, module.patch_size)
 
-    def _create(self, pretrained: bool) -> Any:
+        self.multiple, self.window, self.margin, self.uneven = 1, 0, 0, False
+        self.eval()
+        with torch.enable_grad():
+            self.side_parameters = _parameters_outside(self._fit_input(), self.model)
+        self.train()
+
+    def _create(self, **options: Any) -> Any:
         try:
             import timm
         except ImportError as error:
             raise UserError("TimmBackbone needs timm. Run `pip install timm`.") from error
+        return timm.create_model(self.model_name, features_only=True, **options, **self.options)
 
-        def create(**options: Any) -> Any:
-            return timm.create_model(self.model_name, features_only=True, **options)
-
+    def _build(self) -> Any:
         try:
             with torch.device("meta"):
-                modules = list(create(**self.options).modules())
-            options = dict(self.options)
-            # Transformers insist on their training size unless they are told otherwise.
-            if any(hasattr(module, "dynamic_img_size") for module in modules):
-                options = dict(dynamic_img_size=True, dynamic_img_pad=True) | options
-            elif any(getattr(module, "strict_img_size", False) for module in modules):
-                options = dict(strict_img_size=False) | options
-            if not pretrained:
-                return create(**options)
-        except (RuntimeError, TypeError) as error:
+                modules = list(self._create().modules())
+        except (RuntimeError, TypeError, AssertionError, AttributeError, LookupError) as error:
             raise UserError(
                 f"timm cannot make feature maps from {self.model_name!r}: {error}. "
                 "`timm.list_models(pretrained=True)` lists the names."
             ) from error
-        name = self.model.pretrained_cfg.get("hf_hub_id") or self.model_name
-        with downloading(name, "model.backbone.pretrained=False"):
-            return create(pretrained=True, **options)
+        # Transformers insist on their training size unless they are told otherwise.
+        given = self.options
+        if any(hasattr(module, "dynamic_img_size") for module in modules):
+            self.options = dict(dynamic_img_size=True, dynamic_img_pad=True) | given
+        elif any(getattr(module, "strict_img_size", False) for module in modules):
+            self.options = dict(strict_img_size=False) | given
+        try:
+            return self._create()
+        except TypeError:  # some, such as BEiT, cannot be told
+            self.options = given
+            return self._create()
+
+    def _fit_input(self) -> Tensor:
+        """Find by trial what the model needs of its input. Give the trial's coarsest map."""
+        side = self.options.get("img_size") or self.model.pretrained_cfg["input_size"][-1]
+        side = side if isinstance(side, int) else max(side)
+        # Odd multiples, so that what needs a larger one fails.
+        trials = [(1, 0, 96, 160), (64, 0, 192, 320), (side, 0, side, 2 * side)]
+        for multiple, window, height, width in [*trials, (side, side, side, side)]:
+            self.multiple, self.window = multiple, window
+            try:
+                maps = self._maps(torch.zeros(1, 3, height, width))
+            except Exception as error:  # timm's models refuse a size in many ways
+                cause = error
+                continue
+            widths = [level.shape[-1] * stride for level, stride in zip(maps, STRIDES, strict=True)]
+            # A stem with no padding loses one cell of the finest map, which `forward` makes up.
+            self.margin = 32 if min(widths[1:]) < width else 0
+            self.uneven = bool(multiple > 1 or set(widths) != {width})
+            return maps[-1]
+        raise UserError(
+            f"timm's {self.model_name!r} cannot be a backbone: it fails on a blank image, also at "
+            f"its own size of {side} pixels ({type(cause).__name__}: {cause}). Choose another."
+        ) from cause
 
     def init_weights(self) -> None:
         """Load the pretrained weights. Doing so only here keeps prediction offline."""
-        if self.pretrained and not self.init_cfg:
-            self.model.load_state_dict(self._create(pretrained=True).state_dict())
-        elif self.init_cfg:
+        if self.init_cfg:
             super().init_weights()
+        elif self.pretrained:
+            name = self.model.pretrained_cfg.get("hf_hub_id") or self.model_name
+            try:
+                published = self._create(pretrained=True)
+            except Exception as error:  # the hub's client and its HTTP library share no base class
+                raise UserError(
+                    f"{name}: the pretrained weights could not be downloaded from huggingface.co "
+                    f"({type(error).__name__}). Check the name and the connection. For an offline "
+                    f"machine, run `hf download {name}` elsewhere and copy ~/.cache/huggingface "
+                    "over. To train from scratch, add `--cfg-options "
+                    "model.backbone.pretrained=False`."
+                ) from error
+            self.model.load_state_dict(published.state_dict())
 
     def train(self, mode: bool = True) -> "TimmBackbone":
         """Switch mode, leaving batch norm in evaluation if `norm_eval` is set."""
@@ -103,15 +155,92 @@ class TimmBackbone(BaseModule):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Give the four maps, finest first."""
-        found, maps = self.model(images), []
+        with ResizeByMatrices() if torch.onnx.is_in_onnx_export() else nullcontext():
+            maps = self._padded_maps(images) if self.uneven else self._maps(images)
+        if self.training and self.side_parameters:
+            # A neck may skip the finer maps, and DDP refuses parameters that get no gradient.
+            maps[-1] = maps[-1] + 0 * sum(parameter.sum() for parameter in self.side_parameters)
+        return tuple(maps)
+
+    def _padded_maps(self, images: Tensor) -> list[Tensor]:
+        """Pad the images as the model needs, and cut each map back to the images' own cells."""
+        margin, size = self.margin, images.shape[2:]
+        bottom, right = (_cells(n + 2 * margin, self.multiple) * self.multiple - n for n in size)
+        padded = F.pad(images, (margin, right - margin, margin, bottom - margin))
+        maps = []
+        for level, stride in zip(self._maps(padded), STRIDES, strict=True):
+            sides: list[int] = []
+            for dim in (3, 2):
+                lost = _cells(padded.shape[dim], stride) - level.shape[dim]  # half on each side
+                before = lost // 2 - margin // stride
+                sides += [before, _cells(images.shape[dim], stride) - level.shape[dim] - before]
+            maps.append(F.pad(level, sides))  # negative padding crops
+        return maps
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
+        found = self.model(_split(images, self.window) if self.window else images)
+        maps = []
         for source, stride, resample in zip(self.sources, STRIDES, self.resampled, strict=True):
-            level = found[source].permute(0, 3, 1, 2) if self.channels_last else found[source]
-            if resample:
-                size = [(length + stride - 1) // stride for length in images.shape[2:]]
+            level = found[source].permute(0, 3, 1, 2) if self.gives_nhwc else found[source]
+            if self.window:
+                level = _join(level, images.shape[2] // self.window, images.shape[3] // self.window)
+            if resample or self.window:
+                size = [_cells(length, stride) for length in images.shape[2:]]
                 level = F.interpolate(level, size, mode="bilinear")
             maps.append(level)
-        return tuple(maps)
+        return maps
 
 
 def _ratio(a: float, b: float) -> float:
     return max(a / b, b / a)
+
+
+def _cells(length: int, stride: int) -> int:
+    return (length + stride - 1) // stride
+
+
+def _patch_grid(patch: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+    return _cells(size[0], patch[0]), _cells(size[1], patch[1])
+
+
+def _split(images: Tensor, side: int) -> Tensor:
+    """Cut images (B, C, rows * side, columns * side) into (B * rows * columns, C, side, side)."""
+    batch, channels, height, width = images.shape
+    grid = images.reshape(batch, channels, height // side, side, width // side, side)
+    return grid.permute(0, 2, 4, 1, 3, 5).reshape(-1, channels, side, side)
+
+
+def _join(windows: Tensor, rows: int, columns: int) -> Tensor:
+    """Put the maps of the windows that `_split` cut side by side again."""
+    _, channels, height, width = windows.shape
+    grid = windows.reshape(-1, rows, columns, channels, height, width)
+    return grid.permute(0, 3, 1, 4, 2, 5).reshape(-1, channels, rows * height, columns * width)
+
+
+def _parameters_outside(output: Tensor, model: nn.Module) -> list[nn.Parameter]:
+    """The trained parameters on which `output` does not depend."""
+    reached, seen, nodes = set(), set(), [output.grad_fn]
+    while nodes:
+        node = nodes.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            reached.add(id(getattr(node, "variable", None)))
+            nodes += [parent for parent, _ in node.next_functions]
+    return [p for p in model.parameters() if p.requires_grad and id(p) not in reached]
+
+
+def _subsample_before_narrow_convolutions(model: nn.Module) -> None:
+    """Turn each strided 1x1 convolution of under 16 channels into a slice and an unstrided one.
+
+    That computes the same. On channels-last maps, oneDNN's strided kernel corrupts memory.
+    """
+    for conv in model.modules():
+        if not (isinstance(conv, nn.Conv2d) and conv.in_channels < 16):
+            continue
+        if (conv.kernel_size, conv.stride, conv.padding) == ((1, 1), (2, 2), (0, 0)):
+            conv.stride = (1, 1)
+            conv.register_forward_pre_hook(_every_second_cell)
+
+
+def _every_second_cell(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., ::2, ::2]
