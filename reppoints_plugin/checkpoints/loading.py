@@ -70,7 +70,7 @@ def _is_class_layer(key: str) -> bool:
     return any(layer in key for layer in _CLASS_LAYERS)
 
 
-def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config | None = None) -> None:
+def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> None:
     """Load every weight into the model that `config` built, or say how the two differ."""
     saved, own = checkpoint.content["state_dict"], model.state_dict()
     differing = _misfits(model, checkpoint) + [key for key in saved if key not in own]
@@ -86,7 +86,7 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config | None
             f"missing, extra or of another shape, such as {differing[0]}. Use the config that it "
             "was trained with."
         )
-    if config and (changed := differences(model, config, checkpoint)):
+    if changed := differences(model, config, checkpoint):
         raise UserError(
             f"{checkpoint.path}: was trained with {'; and with '.join(map(str, changed))}. Use "
             "the config that it was trained with."
@@ -95,7 +95,7 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config | None
 
 
 def load_for_fine_tuning(
-    model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str], config: Config | None = None
+    model: nn.Module, checkpoint: Checkpoint, classes: Sequence[str], config: Config
 ) -> str:
     """Load the weights that fit, leave the rest as initialised, and say which those are."""
     saved, own = checkpoint.content["state_dict"], model.state_dict()
@@ -115,8 +115,7 @@ def load_for_fine_tuning(
 
     if others := sorted(key for key in fresh if not _is_class_layer(key)):
         notices.append(f"{len(others)} weights that it lacks start afresh, such as {others[0]}.")
-    if config:
-        notices += [f"It was trained with {d}." for d in differences(model, config, checkpoint)]
+    notices += [f"It was trained with {d}." for d in differences(model, config, checkpoint)]
     return " ".join(notices)
 
 

@@ -41,9 +41,10 @@ class Difference(NamedTuple):
 def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Difference]:
     """Where `model`, built from `config`, is set otherwise than `checkpoint` was trained."""
     trained, found = _trained_model(checkpoint), []
+    configured = config.model.get("module") or config.model  # within the wrapper of --tta
     for part in _PARTS:
         built = getattr(model, part, None)
-        before, now = trained.get(part), config.model.get(part)
+        before, now = trained.get(part), configured.get(part)
         if not (isinstance(before, dict) and isinstance(now, dict)):
             continue
         defaults = _defaults(type(built))
