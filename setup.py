@@ -27,7 +27,9 @@ setup(
     # The `mmcv` entry adds one file, mmcv/_ext.py, to the folder that mmcv-lite installs.
     packages=[*find_packages(include=["reppoints_plugin*"]), "mmcv"],
     package_dir={"mmcv": "reppoints_plugin/_mmcv"},
-    package_data={"reppoints_plugin": [".mim/model-index.yml", "py.typed"]},
+    package_data={
+        "reppoints_plugin": [".mim/model-index.yml", "py.typed", "evaluation/report/page.*"]
+    },
     include_package_data=False,
     cmdclass={"build_py": BuildWithConfigs},
 )

@@ -4,7 +4,9 @@ Importing the package does not import torch. mmengine imports `reppoints_plugin.
 through it our classes, when a config first names a `reppoints_plugin.` type.
 """
 
+import pkgutil
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from mmengine.config.utils import MODULE2PACKAGE
@@ -21,6 +23,9 @@ __version__ = "0.1.0"
 # This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
 # module's folder; given the distribution's, it guesses a folder, wrongly for editable installs.
 MODULE2PACKAGE[__name__] = f"{__name__}.registry"
+
+# Python 3.14 removed this function, which mmengine and mmcv ask whether mmcv._ext exists.
+vars(pkgutil).setdefault("find_loader", find_spec)
 
 _HOMES = {
     "Detector": ".inference.detector",

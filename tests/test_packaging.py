@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import subprocess
 import sys
@@ -25,3 +26,13 @@ def test_a_wheel_built_from_the_source_archive_has_the_configs_and_mmcvs_stand_i
     configs = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("configs/*/*.py")]
     assert {f"reppoints_plugin/.mim/{name}" for name in [*configs, "model-index.yml"]} <= names
     assert [name for name in names if name.startswith("mmcv/")] == ["mmcv/_ext.py"]
+    pages = ROOT.glob("reppoints_plugin/evaluation/report/page.*")
+    assert {path.relative_to(ROOT).as_posix() for path in pages} <= names
+
+
+def test_every_dependency_has_a_floor():
+    tomllib = pytest.importorskip("tomllib")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [needs for name, needs in project["optional-dependencies"].items() if name != "dev"]
+    for requirement in itertools.chain(project["dependencies"], *extras):
+        assert ">=" in requirement or "==" in requirement
