@@ -6,6 +6,8 @@ import numpy as np
 
 from .matching import Matches
 
+_USUAL_FLOOR = 0.05  # `test_cfg.score_thr`: the metric never sees what scores under it
+
 
 class TradeOff(NamedTuple):
     """What is left at each of several thresholds. A threshold keeps the scores above it."""
@@ -29,10 +31,11 @@ def trade_off(matches: Matches, thresholds: np.ndarray) -> TradeOff:
 def best_threshold(matches: Matches) -> float | None:
     """The threshold with the best F1, or None if no detection is right.
 
-    It lies midway between the lowest score that it keeps and the next one down, or 0, so that
-    another device or number format keeps the same detections.
+    It lies midway between the lowest score that it keeps and the next one down, so that another
+    device or number format keeps the same detections. Of equally good ones, it is the highest.
     """
-    scores = np.unique(np.append(matches.found.scores[matches.right | matches.wrong], 0.0))
+    counted = matches.found.scores[matches.right | matches.wrong]
+    scores = np.unique(np.append(counted, [_USUAL_FLOOR, 0]))[::-1]
     thresholds = (scores[:-1] + scores[1:]) / 2
     f1 = trade_off(matches, thresholds).f1
     return float(thresholds[f1.argmax()]) if f1.any() else None

@@ -12,7 +12,10 @@ A, B, NOWHERE = [0, 0, 10, 20], [50, 0, 60, 20], [90, 0, 99, 20]
     ("guesses", "expected"),
     [
         ([(A, 0.9), (B, 0.6), (NOWHERE, 0.2)], 0.4),
-        ([(A, 0.9), (B, 0.8)], 0.4),
+        ([(A, 0.9), (B, 0.85)], 0.45),
+        # What scores under 0.05 was never seen, so it is not let in.
+        ([(A, 0.9), (B, 0.06)], 0.055),
+        ([(A, 0.9), (B, 0.02)], 0.01),
         # A tie cannot be cut: all five give an F1 of 4/7, and the first alone 2/3.
         ([(A, 0.9), (B, 0.5), *[(NOWHERE, 0.5)] * 3], 0.7),
         ([(NOWHERE, 0.9)], None),
