@@ -27,6 +27,7 @@ DATA_SAMPLERS = _child(mmdet.DATA_SAMPLERS, "data.tile_dataset")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "data.transforms")
 METRICS = _child(mmdet.METRICS, "evaluation.metric")
 HOOKS = _child(mmdet.HOOKS, "inference.hooks")
+LOOPS = _child(mmdet.LOOPS, "inference.tiling")
 OPTIMIZERS = _child(mmdet.OPTIMIZERS, "engine.muon")
 RUNNERS = _child(mmdet.RUNNERS, "engine.runner")
 

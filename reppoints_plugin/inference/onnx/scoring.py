@@ -1,0 +1,32 @@
+"""Scoring an exported file with the dataset and the metric that score a checkpoint."""
+
+from typing import Any
+
+from ...data.dataset import CocoDataset
+from ...data.images import read_image
+from ...data.layout import Split
+from ...evaluation.metric import CocoMetric
+from ...progress import track
+from ..ahead import ahead
+from ..detector import Detector, Prepared
+from ..tta import to_instances
+
+
+def score_onnx(
+    detector: Detector, split: Split, **metric_options: Any
+) -> tuple[dict[str, float], CocoMetric]:
+    """Give the scores on `split`, and the metric, which has their `table` and `notes`."""
+    meta = dict(classes=detector.classes)
+    dataset = CocoDataset(**split.dataset_fields(), metainfo=meta, test_mode=True)
+    metric = CocoMetric(**split.metric_fields(), **metric_options)
+    metric.dataset_meta = meta
+
+    def read(index: int) -> tuple[dict[str, Any], Prepared]:
+        info = dataset.get_data_info(index)
+        return info, detector.prepare(read_image(info["img_path"], (info["width"], info["height"])))
+
+    for future in track(ahead(read, range(len(dataset))), "scoring", len(dataset)):
+        info, image = future.result()
+        (found,) = detector.detect([image], detector.backend.score_floor)
+        metric.process(None, [dict(info, pred_instances=to_instances(found))])
+    return metric.evaluate(len(dataset)), metric
