@@ -50,7 +50,7 @@ class GeneratedSet:
 
         self.samples: list[dict[str, Any]] = []
         for image_id in range(images):
-            sources = rng.integers(*image_ids.searchsorted([image_id, image_id + 1]), detections)
+            sources = rng.choice(np.flatnonzero(image_ids == image_id), detections)
             noise = rng.uniform(0.02, 0.5, detections)
             sides = np.tile(boxes[sources, 2:] - boxes[sources, :2], 2)
             guesses = boxes[sources] + rng.uniform(-1, 1, (detections, 4)) * noise[:, None] * sides
@@ -67,7 +67,7 @@ class GeneratedSet:
             self.samples.append(dict(img_id=image_id, img_path=picture, pred_instances=found))
 
     def _write_labels(self, images: int, *columns: np.ndarray) -> None:
-        annotations = []
+        annotations: list[dict[str, Any]] = []
         for image_id, label, box, crowd in zip(*(c.tolist() for c in columns), strict=True):
             width, height = box[2] - box[0], box[3] - box[1]
             annotations.append(

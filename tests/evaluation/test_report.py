@@ -1,6 +1,8 @@
 import base64
 import io
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -150,3 +152,18 @@ def test_only_a_report_of_our_own_is_replaced(tmp_path):
     with pytest.raises(UserError, match="would be replaced"):
         CocoMetric(tmp_path / "a.json", report_file=tmp_path / "r.html")
     assert (tmp_path / "r.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "box", [[600, 600, 700, 700], [-50, -50, 900, 900], [90, 90, 90, 90], [300, 300, 200, 200]]
+)
+def test_a_detection_outside_the_image_or_of_no_area_is_still_shown(tmp_path, box):
+    page = report(tmp_path, [(0, 0, A)], [(0, 0, box, 0.9), (0, 0, A, 0.8)])
+    assert captions(page, "suspects") == [("a 0.90", "Missing label?")]
+    assert "<image" in section(page, "suspects")
+
+
+def test_scoring_and_the_report_import_neither_torch_nor_mmdet():
+    code = "import sys, reppoints_plugin.evaluation.report.page; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jinja2" in modules and not {"torch", "mmdet"} & set(modules)
