@@ -32,7 +32,7 @@ class TrainLoop(EpochBasedTrainLoop):
         self.reader = BatchReader(self.dataloader, self.dataloader.collate_fn)
         self.losses = Losses()
         self.validation_pending = False
-        self._signalled = False
+        self._signalled = self._stopping = False  # this process; any of them
         self._overflows = 0
         self._log_intervals = [h.interval for h in self.runner.hooks if isinstance(h, LoggerHook)]
 
@@ -97,14 +97,16 @@ class TrainLoop(EpochBasedTrainLoop):
         logged = done == len(self.dataloader) or any(done % n == 0 for n in self._log_intervals)
         # Several processes must all read at the same steps, whichever of them got a signal.
         checked = done % _SIGNAL_CHECK == 0 if runner.distributed else self._signalled
-        stop = self._read_losses() if logged or checked else False
+        if logged or checked:
+            self._read_losses()
         runner.call_hook("after_train_iter", batch_idx=step, data_batch=batch, outputs=outputs)
         self._iter += 1
         self.progress.update()
-        return stop and wrapper.should_update()  # accumulating gradients could not be saved
+        # Gradients that are still accumulating could not be saved.
+        return self._stopping and wrapper.should_update()
 
-    def _read_losses(self) -> bool:
-        """Log the unread steps, refuse to go on if any diverged, and say whether to stop."""
+    def _read_losses(self) -> None:
+        """Log the unread steps, and refuse to go on if any diverged."""
         runner, steps, problem = self.runner, self.losses.read(), ""
         scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
         allowed = _MAX_OVERFLOWS if scaler and scaler.is_enabled() else 0  # it skips those steps
@@ -115,7 +117,7 @@ class TrainLoop(EpochBasedTrainLoop):
                 problem = f"{', '.join(broken)} became NaN or infinite at step {number}"
             for name in (name for name in values if name not in broken):
                 runner.message_hub.update_scalar(f"train/{name}", values[name])
-        diverged, signalled = anywhere(bool(problem), self._signalled)
+        diverged, self._stopping = anywhere(bool(problem), self._signalled)
         if diverged:
             rate = max(group["lr"] for group in runner.optim_wrapper.param_groups)
             raise UserError(
@@ -124,18 +126,20 @@ class TrainLoop(EpochBasedTrainLoop):
                 f"(now {rate:.3g}): lower optim_wrapper.optimizer.lr, or train without --amp."
             )
         self.progress.set_postfix_str(describe(self.losses.means()), refresh=False)
-        return signalled
 
     def _finish_epoch(self) -> None:
         """Validate if that is due, keep the best weights, and report the newest row."""
         runner, history = self.runner, self.runner.history
         if self.validation_pending:
-            history[-1].update(runner.val_loop.run())
+            scores = runner.val_loop.run()
+            _require_monitors(runner.hooks, scores)
+            history[-1].update(scores)
             self.validation_pending = False
             if best_row(history) is history[-1]:
                 runner.save(run_folder.BEST)
-            runner.save(run_folder.LAST)
-            _require_monitors(runner.hooks, history[-1])
+            # Earlier, the next epoch's file will have these scores, and a resume would redo them.
+            if self._epoch == self._max_epochs or self.stop_training:
+                runner.save(run_folder.LAST)
         if history and self.step_in_epoch == 0 and runner.rank == 0:
             run_folder.write_reports(runner.folder, history)
             line = f"epoch {self._epoch}/{self._max_epochs}  {describe(history[-1])}"
@@ -167,12 +171,12 @@ class TrainLoop(EpochBasedTrainLoop):
                 signal.signal(number, handler)
 
 
-def _require_monitors(hooks: list[Any], row: dict[str, float]) -> None:
+def _require_monitors(hooks: list[Any], scores: dict[str, float]) -> None:
     for hook in hooks:
-        if isinstance(hook, EarlyStoppingHook) and hook.monitor not in row:
+        if isinstance(hook, EarlyStoppingHook) and hook.monitor not in scores:
             raise UserError(
                 f"EarlyStoppingHook monitors {hook.monitor!r}, which validation does not give. "
-                "Choose a key of metrics.json, such as 'coco/bbox_mAP', and add --resume."
+                "Choose one such as 'coco/bbox_mAP' or 'val/loss', and add --resume."
             )
 
 

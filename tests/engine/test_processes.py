@@ -1,16 +1,21 @@
 """Runs in processes of their own: killed ones, and two under torchrun."""
 
 import json
+import multiprocessing
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from helpers import assert_same_weights, train_command
+from mmengine import Config
 
 from reppoints_plugin.cli import main
+from reppoints_plugin.engine.processes import anywhere, join
+from reppoints_plugin.errors import UserError
 
 TOOLS = Path(__file__).parents[2] / "tools"
 ENVIRONMENT = dict(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
@@ -82,3 +87,40 @@ def test_two_processes_train_and_score_an_odd_set_as_one_does(shapes, checkpoint
     two, one = (json.loads((f / "metrics.json").read_text()) for f in (folder, tmp_path))
     assert one["coco/bbox_mAP_50"] > 0
     assert {key: two[key] for key in one} == one
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_slurm_joins_cpus_through_its_own_variables(tmp_path, monkeypatch):
+    scontrol = tmp_path / "scontrol"
+    scontrol.write_text("#!/bin/sh\necho 127.0.0.1\n")
+    scontrol.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        env_cfg = dict(dist_cfg=dict(backend="nccl", port=free.getsockname()[1], timeout=60))
+    config = Config(dict(launcher="slurm", device="cpu", env_cfg=env_cfg))
+
+    def task(rank):
+        os.environ.update(SLURM_PROCID=str(rank), SLURM_NTASKS="2", SLURM_NODELIST="node[1-2]")
+        assert join(config).type == "cpu"
+        assert anywhere(rank == 1, False) == [True, False]
+
+    tasks = [multiprocessing.get_context("fork").Process(target=task, args=[r]) for r in (0, 1)]
+    for process in tasks:
+        process.start()
+    for process in tasks:
+        process.join()
+    assert [process.exitcode for process in tasks] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(launcher="slurm"), "SLURM_PROCID"),
+        (dict(launcher="pytorch", device="cuda:1"), "share"),
+    ],
+)
+def test_a_launch_that_cannot_work_is_refused(monkeypatch, settings, message):
+    monkeypatch.delenv("SLURM_PROCID", raising=False)
+    with pytest.raises(UserError, match=message):
+        join(Config(settings))
