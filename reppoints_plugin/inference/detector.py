@@ -17,7 +17,7 @@ from ..errors import UserError
 from .ahead import THREADS, ahead
 from .backend import Backend
 from .merge import Found, join_tiles, select
-from .onnx import is_onnx
+from .onnx import is_onnx, require_onnx
 from .pictures import is_video
 from .results import Detections
 
@@ -88,6 +88,7 @@ class Detector:
         path = locate(checkpoint)
         backend: Backend
         if is_onnx(path):
+            require_onnx()
             from .onnx.runtime import OnnxBackend
 
             backend = OnnxBackend(path, device)

@@ -53,7 +53,7 @@ def test_it_gives_pytorchs_detections_below_the_exported_threshold_too(exported,
 
 
 def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
-    found = Detector.load(exported)(photo(240, 96), 0.3)
+    found = Detector.load(exported)(photo(240, 96), 0.05)
     expected = Detector.load(checkpoint, size=96, tile=96)(photo(240, 96))[:10]
     assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
 

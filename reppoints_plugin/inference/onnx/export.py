@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from PIL import Image
 
@@ -18,7 +19,7 @@ from ...head.head import RepPointsHead
 from ..detector import Detector
 from ..torch_backend import TorchBackend
 from .graph import WholeDetector
-from .runtime import OUTPUTS, TRACE, OnnxBackend, first_line, is_self_contained, onnx
+from .runtime import OUTPUTS, TRACE, OnnxBackend, first_line
 
 _OPSET = 17
 _CHECKED = 20  # the best detections of each test picture
@@ -37,11 +38,10 @@ def export_onnx(loaded: Loaded, path: Path) -> int:
     )
     texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
     onnx.helper.set_model_props(model, texts)
-    if not is_self_contained(model):
-        foreign = sorted({node.op_type for node in model.graph.node if node.domain})
+    if foreign := sorted({node.op_type for node in model.graph.node if node.domain}):
         raise UserError(f"{path}: not written, because {foreign} are not standard ONNX.")
     content = model.SerializeToString()
-    compared = _compare(OnnxBackend(path, "cpu", model), TorchBackend(loaded), path)
+    compared = _compare(OnnxBackend(path, "cpu", content), TorchBackend(loaded), path)
     with atomic_write(path, "export") as file:
         file.write(content)
     return compared

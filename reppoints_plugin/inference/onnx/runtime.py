@@ -2,36 +2,32 @@
 
 import json
 import re
+import runpy
 from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+from google.protobuf.message import DecodeError, Message
 
 from ...errors import UserError
 from ..merge import Found
-from . import require_onnx
-
-require_onnx()
-
-import onnx  # noqa: E402 (optional, so asked for above)
-import onnxruntime  # noqa: E402 (likewise)
-from google.protobuf.message import DecodeError, Message  # noqa: E402 (comes with onnx)
 
 OUTPUTS = ["boxes", "scores", "labels", "points"]
 TRACE = ["initial_points", "cells"]  # values in the graph, which are not among its outputs
 
 
 class OnnxBackend:
-    """The `Backend` of the file at `path`, or of `model` if that is yet to be written there."""
+    """The `Backend` of the file at `path`, or of `content` if that is yet to be written there."""
 
     batch_size = 1  # the graph takes one image
 
-    def __init__(
-        self, path: Path, device: str | None = None, model: onnx.ModelProto | None = None
-    ) -> None:
+    def __init__(self, path: Path, device: str | None = None, content: bytes | None = None) -> None:
         self.path = path
-        model = model or _read(path)
+        model = _read(path, content)
         graph = model.graph
         try:
             stored = {entry.key: entry.value for entry in model.metadata_props}
@@ -41,7 +37,7 @@ class OnnxBackend:
             )
             self.size = (int(size[0]), int(size[1])) if size else None
             (floor,) = (tensor for tensor in graph.initializer if tensor.name == "score_thr")
-            self.score_floor = round(onnx.numpy_helper.to_array(floor).item(), 6)
+            self.score_floor = round(np.frombuffer(floor.raw_data, "<f4").item(), 6)
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path}: is not a file that `reppoints export` wrote, or another tool has changed "
@@ -50,10 +46,12 @@ class OnnxBackend:
 
         # In memory, the threshold becomes an input, and the trace an output.
         graph.initializer.remove(floor)
-        graph.input.append(onnx.helper.make_tensor_value_info("score_thr", floor.data_type, [1]))
+        one_float = dict(elem_type=floor.FLOAT, shape=dict(dim=[dict(dim_value=1)]))
+        graph.input.add(name="score_thr", type=dict(tensor_type=one_float))
         self.traces = set(TRACE) <= {name for node in graph.node for name in node.output}
         self._outputs = OUTPUTS + (TRACE if self.traces else [])
-        graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, self._outputs[4:]))
+        for name in self._outputs[len(OUTPUTS) :]:
+            graph.output.add(name=name)
         self.model, self.device = _session(model, path, device)
 
     def refuse(self, size: int | Sequence[int] | None, **options: object) -> None:
@@ -95,16 +93,23 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
-def _read(path: Path) -> onnx.ModelProto:
+@cache
+def _model_proto() -> Any:
+    """ONNX's schema alone. Importing its package would add half as much again to the start-up."""
+    package: Any = find_spec("onnx")
+    return runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))["ModelProto"]
+
+
+def _read(path: Path, content: bytes | None) -> Any:
     try:
-        model = onnx.load_from_string(path.read_bytes())
+        model = _model_proto().FromString(content or path.read_bytes())
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     except DecodeError as error:
         raise UserError(
             f"{path}: is not an ONNX file, or is cut short. Copy or export it again."
         ) from error
-    if not is_self_contained(model):
+    if not _is_self_contained(model):
         raise UserError(
             f"{path}: has weights in other files, or operators that are not standard ONNX, and "
             "neither is loaded. Use the file as `reppoints export` wrote it."
@@ -112,21 +117,21 @@ def _read(path: Path) -> onnx.ModelProto:
     return model
 
 
-def is_self_contained(part: Message) -> bool:
+def _is_self_contained(part: Any) -> bool:
     """Whether nothing in a model, at any depth, can make the runtime open another file."""
-    if isinstance(part, onnx.TensorProto):
-        return part.data_location == onnx.TensorProto.DEFAULT and not part.external_data
-    if isinstance(part, onnx.NodeProto) and part.domain:
+    if part.DESCRIPTOR.name == "TensorProto":
+        return part.data_location == part.DEFAULT and not part.external_data
+    if part.DESCRIPTOR.name == "NodeProto" and part.domain:
         return False
     return all(
-        is_self_contained(child)
+        _is_self_contained(child)
         for field, value in part.ListFields()
         if field.message_type
         for child in ([value] if isinstance(value, Message) else value)
     )
 
 
-def _session(model: onnx.ModelProto, path: Path, device: str | None) -> tuple[Any, str]:
+def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
     """Start the runtime, and name the device that it is on."""
     cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
     providers: list[Any] = [cpu]
