@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from .reader import LOG_CLASSES, read_file
 from .sources import locate
 
 FORMAT_VERSION = 1
+_MAX_CONFIG_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,22 @@ class Checkpoint:
             return tuple(names)
         return None
 
-    @property
+    @cached_property
     def config(self) -> dict[str, Any] | None:
         """The run's config as plain data, not yet checked. Only our checkpoints have it."""
-        return _dict_at(self.meta, "plain_config") or None
+        config = _dict_at(self.meta, "plain_config")
+        waiting, count = [config], 0
+        while waiting:  # a small pickle can hold itself, or one list a billion times
+            value = waiting.pop()
+            if isinstance(value, dict | list | tuple):
+                waiting += value.values() if isinstance(value, dict) else value
+                count += len(value)
+            if count > _MAX_CONFIG_VALUES:
+                raise UserError(
+                    f"{self.path}: its config is over the limit of {_MAX_CONFIG_VALUES:,} values. "
+                    "If you trust the file, load it yourself and save only its `state_dict`."
+                )
+        return config or None
 
     @property
     def score_thr(self) -> float | None:

@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 
 def load_model(
     checkpoint: str | Path,
-    config: str | Path | None = None,
+    config: str | Path | Config | None = None,
     device: str | None = None,
     size: int | Sequence[int] | None = None,
 ) -> Loaded:

@@ -40,7 +40,7 @@ def to_plain(value: Any) -> Any:
 
 
 def config_for(
-    checkpoint: Checkpoint, config: str | Path | None = None, size: Any = None
+    checkpoint: Checkpoint, config: str | Path | Config | None = None, size: Any = None
 ) -> Config:
     """Give the config to score or predict with: the named one, or else the checkpoint's own.
 
