@@ -9,8 +9,8 @@ from torchvision.ops import box_iou
 
 from reppoints_plugin import Detector
 from reppoints_plugin.config.loading import load_config
-from reppoints_plugin.data.annotations import read_annotations
 from reppoints_plugin.data.layout import Split, find_layout
+from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.data.shapes import write_pairs
 from reppoints_plugin.engine.training import prepare_training
 

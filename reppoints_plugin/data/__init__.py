@@ -1,1 +1,1 @@
-"""Finding, reading, checking and scoring detection data in COCO JSON."""
+"""Finding, reading, dividing and checking detection data, in any of its label formats."""

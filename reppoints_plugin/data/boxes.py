@@ -1,73 +1,27 @@
-"""COCO's [x, y, width, height] as corners inside the image, and signs of another convention."""
+"""Other shapes as upright boxes (x1, y1, x2, y2)."""
 
-from pathlib import Path
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
 
-import numpy as np
-
-from ..errors import UserError
-
-# Coordinates are stored rounded, so an honest box can end this many pixels outside its image.
-_ROUNDING = 0.05
-_NEARLY_ALL = 0.95
+Box = tuple[float, float, float, float]
 
 
-class CleanBoxes(NamedTuple):
-    """N boxes. Every field but `corners` is a mask of shape (N,)."""
-
-    corners: np.ndarray  # (N, 4), as (x1, y1, x2, y2)
-    empty: np.ndarray
-    outside: np.ndarray
-    clipped: np.ndarray
-    backwards: np.ndarray  # had a negative width or height
+def hull(coordinates: Sequence[float]) -> Box:
+    """The box round the points x1, y1, x2, y2, and so on."""
+    xs, ys = coordinates[0::2], coordinates[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
 
 
-def clean_boxes(boxes: np.ndarray, limits: np.ndarray) -> CleanBoxes:
-    """Turn (N, 4) COCO boxes into corners, clipped to each one's image (width, height)."""
-    start, size = boxes[:, :2], boxes[:, 2:]
-    stated = np.hstack([np.minimum(start, start + size), np.maximum(start, start + size)])
-    corners = stated.clip(0, np.tile(limits, 2))
-    empty = (size == 0).any(axis=1)
-    visible = (corners[:, 2:] > corners[:, :2]).all(axis=1)
-    return CleanBoxes(
-        corners=corners,
-        empty=empty,
-        outside=~visible & ~empty,
-        clipped=visible & (np.abs(corners - stated) > _ROUNDING).any(axis=1),
-        backwards=visible & (size.min(axis=1) < 0),
-    )
+def around(x: float, y: float, width: float, height: float) -> Box:
+    """The box with its centre at (x, y)."""
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
-def check_convention(path: Path, boxes: np.ndarray, areas: np.ndarray, limits: np.ndarray) -> None:
-    """Refuse a file whose boxes, taken together, are not [x, y, width, height] in pixels."""
-    sized = (boxes[:, 2:] != 0).all(axis=1)
-    boxes, areas, limits = boxes[sized], areas[sized], limits[sized]
-    if not len(boxes):
-        return
-    if _look_like_fractions(boxes):
-        likely, fix = "0-1 fractions of the image", "Multiply them by the image's size"
-    elif _look_like_corners(boxes, areas, limits):
-        likely, fix = "corners, [x1, y1, x2, y2]", "Write them as [x1, y1, x2 - x1, y2 - y1]"
-    else:
-        return
-    raise UserError(
-        f"{path}: the boxes look like {likely}; the first is {boxes[0].tolist()}. "
-        f"COCO needs [x, y, width, height] in pixels. {fix}."
-    )
-
-
-def _look_like_fractions(boxes: np.ndarray) -> bool:
-    return bool((np.abs(boxes) < 1.5).all(axis=1).mean() >= _NEARLY_ALL)
-
-
-def _look_like_corners(boxes: np.ndarray, areas: np.ndarray, limits: np.ndarray) -> bool:
-    first, second = boxes[:, :2], boxes[:, 2:]
-    fit = ((first >= -1) & (second >= first) & (second <= limits + 1)).all(axis=1)
-    if fit.mean() < _NEARLY_ALL:
-        return False
-    # Large honest boxes fit as corners too, so something must also speak against widths:
-    # they run well past the image, or the stated areas are those of corners.
-    overrun = (first + second > 1.05 * limits).any(axis=1)
-    area_agrees = np.isclose(areas, (second - first).prod(axis=1), rtol=1e-3)
-    area_agrees &= ~np.isclose(areas, second.prod(axis=1), rtol=1e-2)
-    return bool(overrun.sum() >= max(2, 0.1 * len(boxes)) or area_agrees.mean() > 0.5)
+def rotated_hull(box: Sequence[float], degrees: float, ellipse: bool = False) -> Box:
+    """The box round `box`, or round the ellipse in it, once that is turned about its centre."""
+    x1, y1, x2, y2 = box
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across, down = ((x2 - x1) * cos, (y2 - y1) * sin), ((x2 - x1) * sin, (y2 - y1) * cos)
+    width, height = (math.hypot(a, b) if ellipse else abs(a) + abs(b) for a, b in (across, down))
+    # Rounded, because the cosine of a right angle is not quite 0.
+    return around((x1 + x2) / 2, (y1 + y2) / 2, round(width, 6), round(height, 6))

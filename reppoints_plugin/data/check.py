@@ -1,21 +1,25 @@
 """Everything that can be known about a data set before training on it."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import UserError
-from .annotations import Annotations, read_annotations
-from .images import labels_are_on_raw_image
+from .annotations import Annotations
+from .copies import find_links, group
+from .images import MissingImage, labels_are_on_raw_image
 from .layout import Split
-from .notes import Note, note
-from .paths import locate_images
+from .notes import Note, listing, note
+from .paths import relative, walk_images
 from .report import CheckedSplit, Report
 from .verify import ImageFacts, verify_images
 
 __all__ = ["Report", "check_data"]
+
+_LISTED_PROBLEMS = 20
 
 
 def check_data(
@@ -24,6 +28,7 @@ def check_data(
     *,
     scale: tuple[int, int] | None = None,
     stride: int = 8,
+    tile: int | None = None,
 ) -> Report:
     """Read every split and decode every image. What would spoil a run is a `UserError`.
 
@@ -32,73 +37,75 @@ def check_data(
         classes: The model's classes. By default, those of the training split.
         scale: The (long, short) sides that images are resized to fit, in either order.
         stride: The finest stride of the model, in pixels of the resized image.
+        tile: The side of the tiles that are resized in place of whole images, if any.
     """
-    if classes is None:
-        first = splits["train"] if "train" in splits else next(iter(splits.values()))
-        own = read_annotations(first.ann_file)
-        own.require_objects()
-        classes = own.classes
-    labels = {name: read_annotations(s.ann_file, classes, s.part) for name, s in splits.items()}
-    for name, data in labels.items():
+    wholes = {name: split.whole().read() for name, split in splits.items()}
+    first = wholes.get("train") or next(iter(wholes.values()))
+    first.require_objects()
+    classes = first.classes if classes is None else classes
+    facts = _verify(splits, wholes)
+
+    checked = {}
+    for name, split in splits.items():
+        data = split.read(classes)
         if name != "test" or len(splits) == 1:  # An unlabelled test set does not stop training.
             data.require_objects()
+        own = [facts[path] for path in data.paths]
+        notes = _image_notes(split, data, own) + _object_notes(data, own, scale, stride, tile)
+        checked[name] = CheckedSplit(split, data, notes)
 
-    checked, facts, problems = {}, {}, []
-    for name, data in labels.items():
-        split = splits[name]
-        paths = locate_images(split.image_dir, [image.file_name for image in data.images])
-        facts[name], faults = _verify(split, data, paths)
-        problems += faults
-        if not faults:
-            notes = _image_notes(split, data, paths, facts[name])
-            notes += _object_notes(data, facts[name], scale, stride)
-            checked[name] = CheckedSplit(split, data, paths, notes)
-    if problems:
-        raise _unusable(splits, list(dict.fromkeys(problems)))
-    return Report(tuple(classes), checked, _shared_images(labels, facts) + _unlearned(labels))
+    notes = [finding for split in splits.values() for finding in split.notes]
+    notes += _unlisted_images(splits, facts) + _leaks(checked, facts) + _class_notes(checked)
+    advice = _tile_advice(next(iter(checked.values())).data, facts, scale, stride, tile)
+    return Report(tuple(classes), checked, notes, advice)
 
 
 def _verify(
-    split: Split, data: Annotations, paths: list[str]
-) -> tuple[list[ImageFacts], list[str]]:
-    """The facts of the good images, and a message for each of the others."""
-    outcomes = verify_images(split.image_dir, paths)
-    facts, faults = [], []
-    for image, path in zip(data.images, paths, strict=True):
-        outcome = outcomes[path]
-        if isinstance(outcome, UserError):
-            faults.append(str(outcome))
-            continue
-        try:
-            size = outcome.width, outcome.height
-            labels_are_on_raw_image(path, size, outcome.orientation, image.size)
-        except UserError as error:
-            faults.append(str(error))
-        else:
-            facts.append(outcome)
-    return facts, faults
+    splits: Mapping[str, Split], wholes: Mapping[str, Annotations]
+) -> dict[str, ImageFacts]:
+    """The facts of every image, by its path, or one error for all that cannot be used."""
+    facts, problems = {}, {}
+    for name, data in wholes.items():
+        outcomes = verify_images(splits[name].image_dir, data.paths)
+        for image, path in zip(data.images, data.paths, strict=True):
+            outcome = outcomes[path]
+            if isinstance(outcome, UserError):
+                problems[path] = outcome
+                continue
+            facts[path] = outcome
+            try:
+                labels_are_on_raw_image(path, outcome[:2], outcome.orientation, image.size)
+            except UserError as error:
+                problems[path] = error
+    if not problems:
+        return facts
 
-
-def _unusable(splits: Mapping[str, Split], problems: list[str]) -> UserError:
+    missing = [path for path, error in problems.items() if isinstance(error, MissingImage)]
+    lines = [str(error) for error in problems.values()]
+    if len(missing) > 2 or (missing and not facts):
+        lines = [str(error) for error in problems.values() if not isinstance(error, MissingImage)]
+        lines.append(
+            f"no such image: {listing(missing, 2)}. Give the images' folder with --images DIR, "
+            "or remove them from the labels."
+        )
     files = ", ".join(dict.fromkeys(str(split.ann_file) for split in splits.values()))
     count = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
-    # The count comes last as well, where it is seen under a long list.
-    ending = f"\n{count} in all. Mend them, or remove them from the labels." * (len(problems) > 20)
-    return UserError(f"{files}: {count} cannot be used.\n  " + "\n  ".join(problems) + ending)
+    if len(lines) > _LISTED_PROBLEMS:  # The count comes last too, where it is seen.
+        lines.append(f"{count} in all. Mend them, or remove them from the labels.")
+    raise UserError(f"{files}: {count} cannot be used.\n  " + "\n  ".join(lines))
 
 
-def _image_notes(
-    split: Split, data: Annotations, paths: list[str], facts: list[ImageFacts]
-) -> list[Note]:
+def _image_notes(split: Split, data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     cases = defaultdict(list)
-    for image, path, (width, height, orientation, _) in zip(data.images, paths, facts, strict=True):
-        if path != os.path.join(split.image_dir, image.file_name):
+    folder = split.image_dir.absolute()
+    for image, path, fact in zip(data.images, data.paths, facts, strict=True):
+        if path != os.path.join(folder, image.file_name):
             cases["images found under another path"].append(image.file_name)
-        if orientation == 1:
+        if fact.orientation == 1:
             continue
-        if labels_are_on_raw_image(path, (width, height), orientation, image.size):
+        if labels_are_on_raw_image(path, fact[:2], fact.orientation, image.size):
             what = "images not turned by EXIF, as their labels are on the raw image"
-        elif image.size and orientation > 4 and width != height:
+        elif image.size and fact.orientation > 4 and fact.width != fact.height:
             what = "images turned by EXIF"
         else:
             what = "images turned by EXIF, where the size cannot confirm that the labels are"
@@ -106,46 +113,108 @@ def _image_notes(
     return [finding for what, names in cases.items() for finding in note(what, names)]
 
 
+def _narrow_sides(
+    data: Annotations, facts: list[ImageFacts], scale: tuple[int, int] | None, tile: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each object but the crowds, its narrower side in the image and in the model's input."""
+    objects = data.objects.take(~data.objects.crowd)
+    sides = (objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1)
+    if scale is None:
+        return sides, sides
+    sizes = np.sort([(fact.width, fact.height) for fact in facts], axis=1).clip(None, tile or 2**31)
+    return sides, sides * (np.sort(scale) / sizes).min(axis=1)[objects.images]
+
+
 def _object_notes(
-    data: Annotations, facts: list[ImageFacts], scale: tuple[int, int] | None, stride: int
+    data: Annotations,
+    facts: list[ImageFacts],
+    scale: tuple[int, int] | None,
+    stride: int,
+    tile: int | None,
 ) -> list[Note]:
     objects = data.objects.take(~data.objects.crowd)
-    sides = objects.boxes[:, 2:] - objects.boxes[:, :2]
-    where = ""
-    if scale is not None:
-        sizes = np.sort([(image.width, image.height) for image in facts], axis=1)
-        sides = sides * (np.sort(scale) / sizes).min(axis=1)[objects.images, None]
-        where = f" once images fit {max(scale)}x{min(scale)}"
-    small = objects.images[sides.min(axis=1) < stride]
+    small = objects.images[_narrow_sides(data, facts, scale, tile)[1] < stride]
+    where = f" once {'tiles' if tile else 'images'} fit {max(scale)}x{min(scale)}" if scale else ""
     # Objects are sorted by image, box and class, so copies are neighbours.
     rows = np.column_stack([objects.images, objects.labels, objects.boxes])
     copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
     return note(
         f"objects narrower than the finest stride of {stride} px{where}",
-        [data.images[place].file_name for place in small],
+        [data.images[index].file_name for index in small],
     ) + note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
 
 
-def _shared_images(
-    labels: Mapping[str, Annotations], facts: Mapping[str, list[ImageFacts]]
-) -> list[Note]:
-    first_seen: dict[tuple[int, str], tuple[str, str]] = {}
-    pairs = defaultdict(list)
-    for name, data in labels.items():
-        for image, fact in zip(data.images, facts[name], strict=True):
-            other, twin = first_seen.setdefault((fact.width, fact.digest), (name, image.file_name))
-            if other != name:
-                same_name = twin == image.file_name
-                pairs[other, name].append(twin if same_name else f"{twin} = {image.file_name}")
-    return [
-        finding
-        for (first, second), cases in pairs.items()
-        for finding in note(f"images in both {first} and {second}, which inflates scores", cases)
+def _tile_advice(
+    data: Annotations,
+    facts: Mapping[str, ImageFacts],
+    scale: tuple[int, int] | None,
+    stride: int,
+    tile: int | None,
+) -> str:
+    """What to do if resizing leaves a quarter of the objects narrower than the stride."""
+    sides, resized = _narrow_sides(data, [facts[path] for path in data.paths], scale, tile)
+    lost = resized < stride
+    if scale is None or lost.mean() < 0.25:
+        return ""
+    # In tiles of this size, a usual one of them is two strides wide, unless that enlarges it.
+    fitting = max(min(scale), min(scale) * float(np.median(sides[lost])) / (2 * stride))
+    side = 32 * round(fitting / 32)
+    usual_image = np.median([max(facts[path][:2]) for path in data.paths])
+    fix = "Raise --size"
+    if side * 2 <= usual_image and side < (tile or 2**31):
+        fix = f"Use --tile {side} in train, test and predict"
+    return (
+        f"{lost.mean():.0%} of the objects are too small to be found at this size, typically "
+        f"{np.median(resized[lost]):.0f} px. {fix}."
+    )
+
+
+def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFacts]) -> list[Note]:
+    used = set(map(os.path.normpath, listed))
+    names = {}
+    for split in splits.values():
+        folder = split.image_dir.absolute()
+        if not split.shares_images and split.image_dir != Path():
+            unused = (path for path in walk_images(folder) if os.path.normpath(path) not in used)
+            names |= {path: relative(path, folder.parent) for path in unused}
+    return note("images that the labels do not list, not used", list(names.values()))
+
+
+def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts]) -> list[Note]:
+    """Images with a copy, or else a neighbouring frame, in an earlier split."""
+    if len({split.split.whole() for split in checked.values()}) == 1 and all(
+        split.split.part in ("train", "val") for split in checked.values()
+    ):
+        return []  # The automatic split has its own notes.
+    rows = [
+        (name, image.file_name, facts[path])
+        for name, split in checked.items()
+        for image, path in zip(split.data.images, split.data.paths, strict=True)
     ]
+    links = find_links([name for _, name, _ in rows], [fact for _, _, fact in rows])
+    copies = group(len(rows), links.copies)
+    first_of_group = np.unique(copies, return_index=True)[1]
+    earlier = {i: ("copies", int(first)) for i, first in enumerate(first_of_group[copies])}
+    for first, second in np.sort(links.frames, axis=1).tolist():
+        if rows[first][0] != rows[second][0] == rows[earlier[second][1]][0]:
+            earlier[second] = "neighbouring frames", first
+
+    cases = defaultdict(list)
+    for index, (kind, twin) in earlier.items():
+        (name, file, _), (other, twin_file, _) = rows[index], rows[twin]
+        if other != name:
+            what = f"images in {name} with {kind} in {other}, which inflates scores"
+            cases[what].append(file if file == twin_file else f"{file} ~ {twin_file}")
+    return [finding for what, names in cases.items() for finding in note(what, names)]
 
 
-def _unlearned(labels: Mapping[str, Annotations]) -> list[Note]:
-    if "train" not in labels:
+def _class_notes(checked: Mapping[str, CheckedSplit]) -> list[Note]:
+    if "train" not in checked:
         return []
-    counts = zip(labels["train"].classes, labels["train"].class_counts(), strict=True)
-    return note("classes with no object in train", [repr(name) for name, n in counts if not n])
+    data = checked["train"].data
+    counts = zip(data.classes, data.class_counts(), strict=True)
+    spellings = Counter(name.casefold() for name in data.classes)
+    alike = [repr(name) for name in data.classes if spellings[name.casefold()] > 1]
+    return note(
+        "classes with no object in train", [repr(n) for n, count in counts if not count]
+    ) + (note("classes that differ only in letter case, kept apart", alike))

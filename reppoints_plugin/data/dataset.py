@@ -1,5 +1,7 @@
-"""mmdet's `CocoDataset` on the normalising reader."""
+"""mmdet's `CocoDataset` on our readers."""
 
+import logging
+import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -8,50 +10,64 @@ from mmengine.logging import print_log
 
 from ..errors import UserError
 from ..registry import DATASETS
-from .annotations import Annotations, read_annotations
+from .annotations import Annotations
 from .images import decode_image
-from .paths import locate_images
+from .notes import note
+from .reading import read_annotations
 from .transforms import require_local_files
 
 
 @DATASETS.register_module()
 class CocoDataset(MMDetCocoDataset):
-    """Boxes from a COCO file. Takes the arguments of mmdet's class, and `part`.
+    """Boxes in any label format, read once. Takes the arguments of mmdet's class too.
 
     `metainfo['classes']` is the model's class list, and the file is matched to it by name.
     Without it, the classes are the file's own.
-
-    Args:
-        part: 'train' or 'val', for that side of a fixed split of the file's images.
+    `part`, `label_format`, `subset` and `keep_in_train` are `read_annotations`'s.
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {}  # Not COCO's 80 classes.
 
     def __init__(
-        self, *args: Any, part: str | None = None, pipeline: Sequence[Any] = (), **kwargs: Any
+        self,
+        *args: Any,
+        part: str | None = None,
+        label_format: str | None = None,
+        subset: str | None = None,
+        keep_in_train: Sequence[str] = (),
+        pipeline: Sequence[Any] = (),
+        **kwargs: Any,
     ) -> None:
         require_local_files("CocoDataset", kwargs.get("backend_args"))
         self.part = part
-        super().__init__(*args, pipeline=[_with_our_loader(step) for step in pipeline], **kwargs)
+        self.label_format = label_format
+        self.subset = subset
+        self.keep_in_train = keep_in_train
+        super().__init__(*args, pipeline=with_our_loader(pipeline), **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         classes = self._metainfo.get("classes")
         if isinstance(classes, str):  # ('cat'), without its comma
             classes = (classes,)
-        data = read_annotations(self.ann_file, classes, self.part)
+        data = read_annotations(
+            self.ann_file,
+            classes,
+            self.part,
+            image_dir=self.data_prefix.get("img", self.data_root) or ".",
+            label_format=self.label_format,
+            subset=self.subset,
+            keep_in_train=self.keep_in_train,
+        )
         if not self.test_mode:
             data.require_objects()
         for finding in data.notes:
             print_log(f"{data.path}: {finding}", logger="current")
         self._metainfo["classes"] = data.classes
         self.cat_ids = list(data.category_ids)
+        return [self._data_info(data, index) for index in range(len(data.images))]
 
-        image_dir = self.data_prefix.get("img", self.data_root or "")
-        paths = locate_images(image_dir, [image.file_name for image in data.images])
-        return [self._data_info(data, place, path) for place, path in enumerate(paths)]
-
-    def _data_info(self, data: Annotations, place: int, path: str) -> dict[str, Any]:
-        image, objects = data.images[place], data.objects_in(place)
+    def _data_info(self, data: Annotations, index: int) -> dict[str, Any]:
+        image, objects, path = data.images[index], data.objects_in(index), data.paths[index]
         width, height = image.size or decode_image(path).size
         columns = objects.boxes.tolist(), objects.labels.tolist(), objects.crowd.tolist()
         info: dict[str, Any] = {
@@ -74,21 +90,27 @@ class CocoDataset(MMDetCocoDataset):
             return self.data_list
         keep_empty = not self.filter_cfg.get("filter_empty_gt", False)
         min_size = self.filter_cfg.get("min_size", 0)
-        kept = [
-            info
-            for info in self.data_list
-            if (keep_empty or info["instances"]) and min(info["width"], info["height"]) >= min_size
-        ]
+        kept, dropped = [], []
+        for info in self.data_list:
+            if (keep_empty or info["instances"]) and min(info["width"], info["height"]) >= min_size:
+                kept.append(info)
+            else:
+                dropped.append(os.path.basename(info["img_path"]))
         if not kept:
             raise UserError(
                 f"{self.ann_file}: no image is left by filter_cfg={self.filter_cfg}. "
                 "Lower its min_size."
             )
+        for finding in note(f"images not trained on, by filter_cfg={self.filter_cfg}", dropped):
+            print_log(f"{self.ann_file}: {finding}", logger="current", level=logging.WARNING)
         return kept
 
 
-def _with_our_loader(step: Any) -> Any:
-    # mmcv's loader turns every image by its EXIF, also where the labels are on the raw image.
-    if isinstance(step, dict) and step.get("type") == "LoadImageFromFile":
-        return {**step, "type": "reppoints_plugin.LoadImageFromFile"}
-    return step
+def with_our_loader(pipeline: Sequence[Any]) -> list[Any]:
+    """mmcv's loader turns every image by its EXIF, also where the labels are on the raw image."""
+    return [
+        {**step, "type": "reppoints_plugin.LoadImageFromFile"}
+        if isinstance(step, dict) and step.get("type") == "LoadImageFromFile"
+        else step
+        for step in pipeline
+    ]

@@ -1,6 +1,8 @@
 """The one image loader: 8-bit RGB as a viewer shows it, for training and prediction alike."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +12,16 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..errors import UserError
 
 _JPEG_SUFFIXES = (".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
+_HEIF_SUFFIXES = (".heic", ".heif")
+_TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = frozenset(
-    {*_JPEG_SUFFIXES, ".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".webp"}.union(
+        _JPEG_SUFFIXES, _HEIF_SUFFIXES, _TIFF_SUFFIXES
+    )
 )
 MAX_PIXELS = 120_000_000
+# Pillow warns from 89 million pixels on. Set here once, as threads cannot each set a filter.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # For each EXIF orientation: whether to swap the axes, and then the steps along rows and columns.
 _TURNS = {
@@ -27,6 +35,11 @@ _TURNS = {
     8: (True, -1, 1),
 }
 _UNDO = {5: 5, 6: 8, 7: 7, 8: 6}
+_NO_DATA = (-999, -9999, -32767, -32768, -99999, -(2**31))  # as maps and depth images mark gaps
+
+
+class MissingImage(UserError):
+    """There is no file at an image's path."""
 
 
 class Decoded(NamedTuple):
@@ -39,14 +52,14 @@ class Decoded(NamedTuple):
 
 
 def read_image(
-    source: str | Path | Image.Image, stated_size: tuple[int, int] | None = None
+    source: str | Path | Image.Image, stated_size: tuple[int, int] | None = None, frame: int = 0
 ) -> np.ndarray:
-    """Read an image as (H, W, 3) RGB uint8.
+    """Read an image, or one frame or page of a file, as (H, W, 3) RGB uint8.
 
     EXIF rotation is applied, unless `stated_size`, an annotation file's (width, height), shows
     that the labels were drawn on the raw image.
     """
-    image = decode_image(source)
+    image = decode_image(source, frame)
     pixels = image.pixels
     if labels_are_on_raw_image(_name(source), image.size, image.orientation, stated_size):
         pixels = _turn(pixels, _UNDO[image.orientation])
@@ -67,26 +80,63 @@ def labels_are_on_raw_image(
     )
 
 
-def decode_image(source: str | Path | Image.Image) -> Decoded:
+def decode_image(source: str | Path | Image.Image, frame: int = 0) -> Decoded:
     """Decode the whole of an image, so that a damaged file is found."""
     name = _name(source)
-    try:
+    with _explaining(name):
         if isinstance(source, Image.Image):
             return _decode(source, name)
-        with open(source, "rb") as file:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                image = Image.open(file)
+        with _opened(name) as image:
+            if image is None:
+                return Decoded(_deep_colour(name), 1)
+            if frame:
+                image.seek(frame)
             return _decode(image, name)
+
+
+def count_frames(path: str | Path) -> int:
+    """The number of frames of an animation, or of pages of a TIFF."""
+    with _explaining(str(path)), _opened(str(path)) as image:
+        # A camera's further pictures are previews and depth maps.
+        is_photo = image is None or image.format in ("MPO", "HEIF")
+        return 1 if is_photo else getattr(image, "n_frames", 1)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Image.Image | None]:
+    """None for a TIFF that Pillow does not know, such as one with floating-point colour."""
+    if path.lower().endswith(_HEIF_SUFFIXES):
+        with contextlib.suppress(ImportError):
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()
+    with open(path, "rb") as file:
+        try:
+            image = Image.open(file)
+        except UnidentifiedImageError:
+            if not path.lower().endswith(_TIFF_SUFFIXES):
+                raise
+            image = None
+        yield image
+
+
+@contextlib.contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    """Turn the errors of reading the image `name` into ours."""
+    try:
+        yield
     except UserError:
         raise
     except Image.DecompressionBombError:
         raise _too_large(name) from None
     except FileNotFoundError:
-        raise UserError(f"{name}: no such image. Restore it, or correct its name.") from None
+        raise MissingImage(f"{name}: no such image. Restore it, or correct its name.") from None
     except UnidentifiedImageError:
-        raise UserError(f"{name}: not a readable image. Save it as JPEG or PNG.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise each.
+        fix = "Save it as JPEG or PNG"
+        if name.lower().endswith(_HEIF_SUFFIXES) and "HEIF" not in Image.OPEN:
+            fix = "To read HEIC, run `pip install pillow-heif`"
+        raise UserError(f"{name}: not a readable image. {fix}.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # from decoders
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{name}: cannot be read: {cause}. Replace or remove it.") from None
 
@@ -111,7 +161,7 @@ def _decode(image: Image.Image, name: str) -> Decoded:
     deep_colour = image.mode in ("RGB", "RGBA") and tiles and _has_16_bit_samples(tiles[0][3])
     orientation = _orientation(image)
     image.load()
-    if deep_colour and Path(name).is_file():
+    if deep_colour and Path(name).is_file() and not image.tell():
         pixels = _deep_colour(name)
     elif image.mode.startswith(("I", "F")):
         pixels = np.repeat(_eight_bit(np.asarray(image))[..., None], 3, axis=2)
@@ -145,20 +195,44 @@ def _deep_colour(path: str) -> np.ndarray:
     """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data nearly black."""
     import cv2
 
-    stored = cv2.imdecode(np.fromfile(path, dtype=np.uint8), cv2.IMREAD_UNCHANGED)
+    content = np.fromfile(path, dtype=np.uint8)
+    try:
+        stored = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        stored = None
     if stored is None:
-        raise OSError("its 16-bit colour is in a form that OpenCV does not decode")
+        raise UnidentifiedImageError
+    if stored.shape[0] * stored.shape[1] > MAX_PIXELS:
+        raise _too_large(path)
+    if stored.ndim == 2:
+        stored = np.dstack([stored] * 3)
     channels = [_eight_bit(stored[..., 2::-1]), _eight_bit(stored[..., 3:])]
     return _on_white(Image.fromarray(np.concatenate(channels, axis=2)))
 
 
 def _eight_bit(values: np.ndarray) -> np.ndarray:
-    """Scale from the narrowest of 8, 10, 12, 14 and 16 bits, or 0-1, that holds the values."""
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    low, high = float(values.min(initial=0)), float(values.max(initial=0))
-    if low < 0 or high >= 2**16:
-        return ((values - low) * (255 / (high - low))).round().astype(np.uint8)
-    if values.dtype.kind == "f" and high <= 1:
-        return (values * 255).round().astype(np.uint8)
-    bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-    return (values // 2 ** (bits - 8)).astype(np.uint8)
+    """Scale from the usual range that holds the values, or else from their own.
+
+    No-data values are black, and a few stray pixels do not move the range.
+    """
+    is_float = values.dtype.kind == "f"
+    valid = np.abs(values) < 1e30 if is_float else np.ones(values.shape, dtype=bool)
+    valid &= ~np.isin(values, _NO_DATA)
+    known = values[valid]
+    if not known.size:
+        return np.zeros(values.shape, dtype=np.uint8)
+    strays = known.size // (1000 if is_float else 100_000) + 3 if known.size > 100 else 0
+    ranks = [strays, known.size - 1 - strays]
+    low, high = map(float, np.partition(known, ranks)[ranks])
+    if low == high:  # Then the strays are all that the image shows.
+        low, high = float(known.min()), float(known.max())
+
+    filled = np.where(valid, values, low if low < 0 else 0).astype(np.float64)
+    if not is_float and low >= 0 and high < 2**16:
+        bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
+        return (filled // 2 ** (bits - 8)).clip(0, 255).astype(np.uint8)
+    if is_float and low > -0.05 and high < 1.05:
+        low, high = 0, 1
+    elif is_float and low > -1 and 127 < high < 256:
+        low, high = 0, 255
+    return ((filled - low) * (255 / (high - low or 1))).clip(0, 255).round().astype(np.uint8)

@@ -1,135 +1,221 @@
-"""Find the annotation files and the image folders of a data set."""
+"""Find the format, the splits and the images of a data set."""
 
-import re
+import os
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..errors import UserError
-from .images import IMAGE_SUFFIXES
-from .notes import listing
-from .paths import walk_files
-from .records import load_json
+from .annotations import Annotations
+from .folder import Folder
+from .formats import FORMATS
+from .formats.base import Found
+from .notes import Note, listing, note
+from .paths import is_image, relative
+from .reading import read_annotations
 
-_SPELLINGS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
-_SPLITS = {word: split for split, words in _SPELLINGS.items() for word in words}
-# Official COCO keeps the labels of its other tasks in the same folder.
-_OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
-_ROBOFLOW_FILE = "_annotations.coco.json"
-# A larger JSON file is taken for annotations unread, so that it is parsed only once.
-_LARGE_FILE = 20_000_000
+_ROLES = ("train", "val", "test")
 
 
 class Split(NamedTuple):
-    ann_file: Path
+    """Where one split is. All but the last two fields are arguments of `read_annotations`."""
+
+    ann_file: Path  # or a folder, in formats with a file for each image
     image_dir: Path
-    part: str | None = None  # 'train' or 'val', when one file is divided by a fixed-seed split
+    part: str | None = None  # a side of the automatic split
+    label_format: str | None = None
+    subset: str | None = None
+    keep_in_train: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()  # on what lies beside it and is not used
+    shares_images: bool = False  # with a split that is not being read
+
+    @classmethod
+    def of_dataset(cls, config: Mapping[str, Any]) -> "Split":
+        """The split that the config of a `CocoDataset` names."""
+        root = Path(config.get("data_root") or "")
+        return cls(
+            root / config.get("ann_file", ""),
+            root / (config.get("data_prefix") or {}).get("img", ""),
+            *(config.get(key) for key in ("part", "label_format", "subset")),
+            keep_in_train=tuple(config.get("keep_in_train") or ()),
+        )
+
+    def metric_fields(self) -> dict[str, Any]:
+        """The arguments that point a `CocoMetric` here."""
+        return dict(
+            ann_file=str(self.ann_file.absolute()),
+            image_dir=str(self.image_dir.absolute()),
+            part=self.part,
+            label_format=self.label_format,
+            subset=self.subset,
+        )
+
+    def dataset_fields(self) -> dict[str, Any]:
+        """The arguments that point a `CocoDataset` here."""
+        fields = self.metric_fields()
+        prefix = dict(img=fields.pop("image_dir"))
+        return dict(fields, data_root=None, data_prefix=prefix, keep_in_train=self.keep_in_train)
+
+    def read(self, classes: Sequence[str] | None = None) -> Annotations:
+        fields = self.metric_fields()
+        path = fields.pop("ann_file")
+        return read_annotations(path, classes, keep_in_train=self.keep_in_train, **fields)
+
+    def whole(self) -> "Split":
+        """Both sides of the automatic split."""
+        return self._replace(part=None, keep_in_train=())
+
+    @property
+    def title(self) -> str:
+        return f"{self.ann_file} ({self.subset})" if self.subset else str(self.ann_file)
 
 
-def find_layout(root: str | Path) -> dict[str, Split]:
+def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str, Split]:
     """The splits under `root`, among 'train', 'val' and 'test'. `root` may also be one file.
 
     Training data that comes without validation data is divided; a test split is never used so.
-    """
-    root = Path(root).expanduser().resolve()
-    if root.is_dir():
-        files = _choose(root, _annotation_files(root))
-    elif root.is_file() and root.suffix.lower() == ".json":
-        files = {_split_of(root, root.parent) or "train": root}
-        root = root.parent
-    elif root.exists():
-        raise UserError(f"{root}: not a folder or a COCO JSON file. Unpack it, or give its folder.")
-    else:
-        raise UserError(f"{root}: no such folder. Give the folder that holds images and labels.")
 
-    top = root.parent if root.name.lower() == "annotations" else root
-    splits = {name: Split(file, _image_dir(file, top)) for name, file in files.items()}
+    Args:
+        images: Where the images are, if they cannot be found from the labels.
+    """
+    given = Path(root).expanduser().resolve()
+    if not given.exists():
+        raise UserError(f"{given}: no such folder. Give the folder that holds images and labels.")
+    image_dir = Path(images).expanduser().resolve() if images else None
+    if image_dir and not image_dir.is_dir():
+        raise UserError(f"{image_dir}: no such folder. Give --images the folder of the images.")
+    folder = Folder(given, image_dir)
+
+    layouts, errors = {}, {}
+    for name, module in FORMATS.items():
+        try:
+            if found := module.find(folder):
+                layouts[name] = _assign_roles(folder, name, found)
+        except UserError as error:
+            errors[name] = error
+    splits, notes = _choose_format(folder, layouts, errors)
+    notes += _unreached_images(folder, splits)
+    splits = {role: s._replace(notes=(*s.notes, *notes)) for role, s in splits.items()}
     if "train" in splits and "val" not in splits:
         splits |= {part: splits["train"]._replace(part=part) for part in ("train", "val")}
-    return {name: splits[name] for name in _SPELLINGS if name in splits}
+    return {role: splits[role] for role in _ROLES if role in splits}
 
 
-def _annotation_files(root: Path) -> list[Path]:
-    files = sorted(Path(f) for f in walk_files(root, depth=2) if f.lower().endswith(".json"))
-    found = [f for f in files if not f.name.startswith(_OTHER_TASKS) and _may_be_coco(f)]
-    if found:
-        return found
-    suffixes = {Path(file).suffix.lower() for file in walk_files(root, depth=3)}
-    if ".xml" in suffixes:
-        seen = "it holds XML labels, as Pascal VOC does"
-    elif ".txt" in suffixes and suffixes & IMAGE_SUFFIXES:
-        seen = "it holds text labels, as YOLO does"
-    elif files:
-        seen = f"no COCO boxes are in {listing([file.name for file in files], 3)}"
-    else:
-        seen = "it holds no annotation file"
-    raise UserError(f"{root}: {seen}, and COCO JSON is needed. Export the labels as COCO JSON.")
+def _assign_roles(folder: Folder, label_format: str, found: list[Found]) -> dict[str, Split]:
+    by_role = defaultdict(list)
+    for (path, image_dir, subset), role, notes in found:
+        by_role[role].append(Split(path, image_dir, None, label_format, subset, notes=notes))
+    if "val" not in by_role and "eval" in by_role:
+        by_role["val"] = by_role.pop("eval")
+    # Beside a training set, labels with no split in their name may be the set before it was
+    # divided, or images that are still being labelled.
+    unnamed = by_role.pop(None, [])
+    if unnamed and "train" not in by_role:
+        others = [split for splits in by_role.values() for split in splits]
+        if len(unnamed) > 1 or any(_shared(unnamed[0], other) for other in others):
+            raise _ambiguous(folder, "the training labels", unnamed + others)
+        by_role["train"], unnamed = unnamed, []
+    unused = [_name(folder, split) for split in unnamed + by_role.pop("eval", [])]
+    what = "labels not used, as their names do not say train, val or test"
+    notes = (Note(what, len(unused), tuple(unused)),) if unused else ()
+    for role, candidates in by_role.items():
+        if len(candidates) > 1:
+            raise _ambiguous(folder, f"the {role} split", candidates)
+    return {role: s._replace(notes=s.notes + notes) for role, (s,) in by_role.items() if role}
 
 
-def _may_be_coco(file: Path) -> bool:
-    try:
-        if file.stat().st_size > _LARGE_FILE:
-            with file.open("rb") as stream:
-                return stream.read(1) != b"["  # a list of predictions
-        content = load_json(file)
-    except (OSError, UserError):
-        return True  # A damaged file is not passed over: the reader says what is wrong with it.
-    return isinstance(content, dict) and any(
-        isinstance(content.get(key), list | dict) for key in ("images", "annotations")
+def _shared(first: Split, second: Split) -> bool:
+    return not set(first.read().paths).isdisjoint(second.read().paths)
+
+
+def _name(folder: Folder, split: Split) -> str:
+    return relative(split.title, folder.root)
+
+
+def _ambiguous(folder: Folder, role: str, candidates: list[Split]) -> UserError:
+    return UserError(
+        f"{folder.root}: more than one file could be {role}: "
+        f"{listing([_name(folder, split) for split in candidates])}. Keep one file for each "
+        "split, with train, val or test in its name, or give the path of one file."
     )
 
 
-def _split_of(file: Path, root: Path) -> str | None:
-    """The split that a file's name tells, or else the nearest folder's."""
-    names = [file.stem, *reversed(file.parent.relative_to(root).parts)]
-    if file.name == _ROBOFLOW_FILE and root.name in _SPLITS:
-        names.append(root.name)
-    for name in names:
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-        splits = {_SPLITS[word.lower()] for word in words if word.lower() in _SPLITS}
-        if splits:
-            return splits.pop() if len(splits) == 1 else None
+def _choose_format(
+    folder: Folder, layouts: dict[str, dict[str, Split]], errors: dict[str, UserError]
+) -> tuple[dict[str, Split], list[Note]]:
+    """Of formats that hold the same boxes, the one with the most splits."""
+    boxes = {}
+    if len(layouts) > 1 or errors:
+        for name in list(layouts):
+            try:
+                boxes[name] = _boxes_by_image(layouts[name])
+            except UserError as error:
+                errors[name] = error
+                del layouts[name]
+    if not layouts:
+        raise next(iter(errors.values()), None) or _no_labels(folder)
+
+    def describe(name: str) -> str:
+        places = dict.fromkeys(
+            relative(str(s.ann_file), folder.root) for s in layouts[name].values()
+        )
+        return f"{FORMATS[name].TITLE} in {listing(list(places))}"
+
+    chosen = max(layouts, key=lambda name: len(layouts[name]))
+    others = [name for name in layouts if name != chosen]
+    for name in others:
+        if image := _first_difference(boxes[chosen], boxes[name]):
+            raise UserError(
+                f"{folder.root}: it holds labels as {describe(chosen)} and as {describe(name)}, "
+                f"and they disagree, first on {image}. Give the path of the one to use, or move "
+                "the other away."
+            )
+    notes = note("the same labels in another format, not used", list(map(describe, others)))
+    failed = [f"{FORMATS[name].TITLE}: {error}" for name, error in errors.items()]
+    return layouts[chosen], notes + note("labels in another format that cannot be read", failed)
+
+
+def _boxes_by_image(splits: Mapping[str, Split]) -> dict[str, dict[str, list[np.ndarray]]]:
+    """For each image's name and each class, the boxes."""
+    boxes: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for split in splits.values():
+        data = split.read()
+        for image, label, box in zip(*data.objects[:3], strict=True):
+            boxes[os.path.basename(data.paths[image])][data.classes[label]].append(box)
+    return boxes
+
+
+def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    for image in sorted(first.keys() | second.keys()):
+        own, other = first.get(image, {}), second.get(image, {})
+        if {k: len(v) for k, v in own.items()} != {k: len(v) for k, v in other.items()}:
+            return image
+        # Converters round, and count pixels from 0 or from 1.
+        if any(np.abs(np.sort(own[k], 0) - np.sort(other[k], 0)).max() > 2 for k in own):
+            return image
     return None
 
 
-def _choose(root: Path, files: list[Path]) -> dict[str, Path]:
-    by_split = defaultdict(list)
-    for file in files:
-        by_split[_split_of(file, root)].append(file)
-    # Beside a training file, one with no split in its name is the set before it was divided.
-    unnamed = by_split.pop(None, [])
-    if unnamed and "train" not in by_split:
-        if by_split or len(unnamed) > 1:
-            raise _ambiguous(root, "the training labels", files)
-        return {"train": unnamed[0]}
-    for split, candidates in by_split.items():
-        if len(candidates) > 1:
-            raise _ambiguous(root, f"the {split} split", candidates)
-    return {split: candidates[0] for split, candidates in by_split.items() if split}
+def _no_labels(folder: Folder) -> UserError:
+    if folder.given.is_file():
+        return UserError(
+            f"{folder.given}: not a folder, or a file with the labels of a whole split. "
+            "Give the folder that holds images and labels, unpacked."
+        )
+    files = [os.path.basename(f) for f in folder.ending(".json", ".xml", ".txt", ".csv", ".yaml")]
+    seen = f"no boxes are in {listing(files, 3)}" if files else "it holds no label file"
+    titles = ", ".join(module.TITLE for module in FORMATS.values())
+    return UserError(f"{folder.root}: {seen}. Export the labels as one of: {titles}.")
 
 
-def _ambiguous(root: Path, role: str, candidates: list[Path]) -> UserError:
-    names = listing([file.relative_to(root).as_posix() for file in candidates])
-    return UserError(
-        f"{root}: more than one file could be {role}: {names}. Keep one file for each split, "
-        "with train, val or test in its name, or give the path of one file."
-    )
-
-
-def _image_dir(file: Path, top: Path) -> Path:
-    """The folder nearest to `file` that holds images; one named after the split comes first."""
-    split = _split_of(file, top)
-    subsets = (file.stem.removeprefix("instances_"), *(_SPELLINGS[split] if split else ()))
-    forms = ("images/{}", "{}/images", "{}")
-    places = [*(form.format(subset) for subset in subsets for form in forms), "images", "."]
-    bases = [base for base in file.parents if base.is_relative_to(top)]
-    # Pictures in an annotations folder are masks, unless there are no others.
-    for base in sorted(bases, key=lambda base: base.name.lower() == "annotations"):
-        for folder in (base / place for place in places):
-            if any(Path(f).suffix.lower() in IMAGE_SUFFIXES for f in walk_files(folder)):
-                return folder
-    return top
+def _unreached_images(folder: Folder, splits: Mapping[str, Split]) -> list[Note]:
+    """Images under no split's folder. `check_data` counts those under one that it does not list."""
+    reached = tuple(os.path.join(split.image_dir, "") for split in splits.values())
+    if not any(split.image_dir.is_relative_to(folder.root) for split in splits.values()):
+        return []
+    outside = [file for file in folder.files if is_image(file) and not file.startswith(reached)]
+    names = [relative(file, folder.root) for file in outside]
+    return note("images in folders that no split reads, not used", names)

@@ -1,13 +1,17 @@
 """The outcome of checking a data set, as text."""
 
-import unicodedata
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-from .annotations import VALIDATION_SHARE, Annotations
+from .annotations import Annotations
+from .formats import FORMATS
 from .layout import Split
 from .notes import Note, listing
 
@@ -17,12 +21,7 @@ _USUAL_CAP = 100
 class CheckedSplit(NamedTuple):
     split: Split
     data: Annotations
-    paths: list[str]  # of `data.images`
     notes: list[Note]  # beyond the reader's own
-
-    def objects_per_image(self) -> np.ndarray:
-        objects = self.data.objects
-        return np.bincount(objects.images[~objects.crowd], minlength=len(self.paths))
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,18 @@ class Report:
     classes: tuple[str, ...]
     splits: dict[str, CheckedSplit]
     notes: list[Note]  # on the data set as a whole
+    advice: str = ""
 
     @property
     def most_objects(self) -> int:
         """The most objects in one image of any split."""
-        return max(int(split.objects_per_image().max()) for split in self.splits.values())
+        return max(int(split.data.image_counts().max()) for split in self.splits.values())
 
     def summary(self) -> str:
         """A few lines to print before a run: the counts, and what was changed or found."""
         counts = [
-            f"{name} {_count(len(split.paths), 'image')}, "
-            f"{_count(int(split.objects_per_image().sum()), 'object')}"
+            f"{name} {_count(len(split.data.images), 'image')}, "
+            f"{_count(int(split.data.image_counts().sum()), 'object')}"
             for name, split in self.splits.items()
         ]
         head = [
@@ -52,8 +52,9 @@ class Report:
     def details(self) -> str:
         """The files, the counts by split and by class, the sizes of boxes, and every finding."""
         files = [
-            f"{name}: labels {checked.split.ann_file}, images {checked.split.image_dir}"
-            for name, checked in self.splits.items()
+            f"{name}: {FORMATS[split.label_format or 'coco'].TITLE} in {split.title}, "
+            f"images in {split.image_dir}"
+            for name, (split, _, _) in self.splits.items()
         ]
         findings = self._findings() or ["Nothing is changed or dropped."]
         blocks = [files, self._split_table(), self._class_table(), findings]
@@ -61,13 +62,13 @@ class Report:
 
     def _findings(self) -> list[str]:
         lines = []
-        for name, (split, data, _, notes) in self.splits.items():
+        for name, (split, data, notes) in self.splits.items():
             # Both parts of a divided file give the same lines on it, which are printed once.
             source = split.ann_file.name if split.part else name
             if split.part:
                 lines.append(
-                    f"{source}: no validation file, so a seeded split holds out "
-                    f"{VALIDATION_SHARE:.0%} of its images, the same in every run"
+                    f"{source}: no validation set, so an automatic split holds out part of its "
+                    "images, the same in every run"
                 )
             if data.objects.crowd.all():
                 lines.append(f"{name}: no objects, so it cannot be scored")
@@ -79,12 +80,13 @@ class Report:
                 f"up to {self.most_objects} objects in one image, over COCO's cap of {_USUAL_CAP}: "
                 "with --data, the caps on detecting and scoring follow the data"
             )
-        return list(dict.fromkeys(lines))
+        # A file's name may hold a line break, or a terminal's control codes.
+        return [_printable(line) for line in dict.fromkeys([*lines, self.advice]) if line]
 
     def _split_table(self) -> list[str]:
         rows = [["split", "images", "empty", "objects", "crowds", "most in an image"]]
         for name, split in self.splits.items():
-            counts = split.objects_per_image()
+            counts = split.data.image_counts()
             crowds = split.data.objects.crowd.sum()
             numbers = len(counts), (counts == 0).sum(), counts.sum(), crowds, counts.max()
             rows.append([name, *(f"{number:,}" for number in numbers)])
@@ -102,8 +104,7 @@ class Report:
         for label, name in enumerate(self.classes):
             own = sizes[labels == label]
             spread = [f"{v:.0f}" for v in np.percentile(own, [0, 50, 100])] if own.size else "---"
-            shown = name if name.isprintable() else repr(name)
-            rows.append([shown, *(f"{count:,}" for count in counts[label]), *spread])
+            rows.append([_printable(name), *(f"{count:,}" for count in counts[label]), *spread])
         return [*_table(rows), "A box's size is the square root of its area, in pixels."]
 
 
@@ -111,16 +112,17 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align the first column to the left, and the others to the right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    return [
-        name
-        + " " * (widths[0] - _width(name))
-        + "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
-        for name, *cells in rows
-    ]
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    table = Table(box=None, pad_edge=False)
+    for column, heading in enumerate(rows[0]):
+        table.add_column(Text(heading), justify="right" if column else "left")
+    for row in rows[1:]:
+        table.add_row(*map(Text, row))  # As `Text`, a class named '[red]' is not markup.
+    text = io.StringIO()
+    Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(table)
+    return text.getvalue().splitlines()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..files import atomic_write, write_json
+from ..files import atomic_write, check_outputs, write_json
 
 CLASSES = ("ellipse", "triangle", "star")
 PAIR_CLASSES = ("ellipse", "rectangle", "diamond")
@@ -18,6 +18,7 @@ PAIR_CLASSES = ("ellipse", "rectangle", "diamond")
 _REFERENCE_SIZE = 160  # Lengths below are for images of this size, and scale with it.
 _SUPERSAMPLING = 4
 _ATTEMPTS = 30
+_OWNER = "demo"
 
 
 class _Shape(NamedTuple):
@@ -149,24 +150,26 @@ def _write(
     most_groups: int,
 ) -> None:
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
+    names = {s: [f"{s}_{n + 1:04}.png" for n in range(count)] for s, count in counts.items()}
+    files = [root / "images" / name for split in counts for name in names[split]]
+    check_outputs([*files, *(root / f"annotations/{s}.json" for s in counts if names[s])], _OWNER)
     for stream, (split, count) in enumerate(counts.items()):
         if not count:
             continue
         rng = np.random.default_rng([seed, stream])
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
-        for image_id in range(1, count + 1):
+        for image_id, name in enumerate(names[split], 1):
             canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
             width, height = canvas.tolist()
             shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
-            name = f"{split}_{image_id:04}.png"
-            with atomic_write(root / "images" / name) as file:
+            with atomic_write(root / "images" / name, _OWNER) as file:
                 _paint(rng, width, height, shapes).save(file, "PNG", compress_level=1)
             images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for shape in shapes:
                 annotations.append(_annotation(len(annotations) + 1, image_id, shape))
-        content = {"info": {}, "images": images, "annotations": annotations}
-        write_json(root / "annotations" / f"{split}.json", content | {"categories": categories})
+        content = dict(info={}, images=images, annotations=annotations, categories=categories)
+        write_json(root / "annotations" / f"{split}.json", content, owner=_OWNER)
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:

@@ -27,9 +27,9 @@ def pick_samples(report: Report, count: int = 12) -> list[Sample]:
     """About `count` images, as many from each split, as training would read them."""
     each = math.ceil(count / len(report.splits))
     return [
-        _sample(name, split, place)
+        _sample(name, split, index)
         for name, split in report.splits.items()
-        for place in _pick(split, each)
+        for index in _pick(split, each)
     ]
 
 
@@ -39,15 +39,15 @@ def _pick(split: CheckedSplit, count: int) -> list[int]:
     objects = split.data.objects.take(~split.data.objects.crowd)
     totals = split.data.class_counts()
     rarest = [label for label in np.argsort(totals, kind="stable") if totals[label]][:count]
-    places = [int(rng.choice(objects.images[objects.labels == label])) for label in rarest]
-    places += rng.permutation(len(split.paths))[:count].tolist()
-    return list(dict.fromkeys(places))[:count]
+    indices = [int(rng.choice(objects.images[objects.labels == label])) for label in rarest]
+    indices += rng.permutation(len(split.data.paths))[:count].tolist()
+    return list(dict.fromkeys(indices))[:count]
 
 
-def _sample(name: str, split: CheckedSplit, place: int) -> Sample:
-    entry, objects = split.data.images[place], split.data.objects_in(place)
+def _sample(name: str, split: CheckedSplit, index: int) -> Sample:
+    entry, objects = split.data.images[index], split.data.objects_in(index)
     objects = objects.take(~objects.crowd)
-    image = Image.fromarray(read_image(split.paths[place], entry.size))
+    image = Image.fromarray(read_image(split.data.paths[index], entry.size))
     zoom = _TILE / max(image.size)
     scaled = image.resize((math.ceil(image.width * zoom), math.ceil(image.height * zoom)))
     shown = entry.name if len(entry.name) <= 40 else f"{entry.name[:24]}...{entry.name[-13:]}"

@@ -10,6 +10,8 @@ from ..errors import UserError
 from ..registry import TRANSFORMS
 from .images import read_image
 
+_MAX_ASPECT = 32
+
 
 def require_local_files(owner: str, backend_args: dict[str, Any] | None) -> None:
     """Refuse mmengine's remote storage, which the readers here would pass over."""
@@ -46,6 +48,11 @@ class LoadImageFromFile(MMCVLoadImageFromFile):
                 return None
             raise
         image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+        results["ori_shape"] = image.shape[:2]
+        # Resized as it is, a 3000x4 strip would have no rows left.
+        rows, columns = (max(0, max(image.shape) // _MAX_ASPECT - side) for side in image.shape[:2])
+        if rows or columns:
+            image = np.pad(image, ((0, rows), (0, columns), (0, 0)))
         results["img"] = image.astype(np.float32) if self.to_float32 else image
-        results["img_shape"] = results["ori_shape"] = image.shape[:2]
+        results["img_shape"] = image.shape[:2]
         return results

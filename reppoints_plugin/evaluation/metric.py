@@ -8,8 +8,9 @@ import numpy as np
 from mmdet.evaluation import CocoMetric as MMDetCocoMetric
 from mmengine.logging import print_log
 
-from ..data.annotations import Annotations, read_annotations
+from ..data.annotations import Annotations
 from ..data.notes import listing
+from ..data.reading import read_annotations
 from ..data.records import Id, id_key, id_order
 from ..data.transforms import require_local_files
 from ..errors import UserError

@@ -52,11 +52,10 @@ def test_given_classes_are_kept_or_refused(root):
         check(root, ["fox"])
 
 
-def test_seeded_split_and_its_file_are_reported_once(root):
+def test_automatic_split_and_its_file_are_reported_once(root):
     write(root / "train/labels.json", changed("box of zero size"))
     summary = check(root / "train").summary()
-    assert "train 3 images" in summary and "val 1 image," in summary
-    assert (summary.count("seeded split"), summary.count("zero size")) == (1, 1)
+    assert (summary.count("automatic split"), summary.count("zero size")) == (1, 1)
 
 
 def test_every_bad_image_is_listed_at_once(root):
@@ -95,7 +94,8 @@ def test_image_in_two_splits_is_found_by_its_pixels(root):
     with Image.open(root / "train/a.png") as image:
         image.save(root / "val/c.png", compress_level=0)
     assert (
-        "in both train and val, which inflates scores: 1 (a.png = c.png)" in check(root).summary()
+        "val with copies in train, which inflates scores: 1 (c.png ~ a.png)"
+        in check(root).summary()
     )
 
 

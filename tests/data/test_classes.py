@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from data.exports import CLASSES, changed, each, write
 
-from reppoints_plugin.data.annotations import read_annotations
 from reppoints_plugin.data.classes import match_classes
+from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.errors import UserError
 
 

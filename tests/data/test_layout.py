@@ -1,10 +1,14 @@
 import pytest
 from data.exports import write
 
-from reppoints_plugin.data.layout import Split, find_layout
+from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.errors import UserError
 
 ROBOFLOW = "_annotations.coco.json"
+
+
+def places(root, images=None):
+    return {name: split[:3] for name, split in find_layout(root, images).items()}
 
 
 def make(root, files):
@@ -55,8 +59,8 @@ def make(root, files):
 )
 def test_layout_is_found(tmp_path, expected, others):
     make(tmp_path, [*others, *(f for a, d in expected.values() for f in (a, f"{d}/x.JPG"))])
-    splits = {name: Split(tmp_path / a, tmp_path / d) for name, (a, d) in expected.items()}
-    assert find_layout(tmp_path) == splits
+    splits = {name: (tmp_path / a, tmp_path / d, None) for name, (a, d) in expected.items()}
+    assert places(tmp_path) == splits
 
 
 @pytest.mark.parametrize(
@@ -70,8 +74,8 @@ def test_layout_is_found(tmp_path, expected, others):
 @pytest.mark.parametrize("given_as_file", [False, True])
 def test_one_file_is_divided(tmp_path, file, folder, given_as_file):
     make(tmp_path, [file, f"{folder}/x.png"])
-    expected = {part: Split(tmp_path / file, tmp_path / folder, part) for part in ("train", "val")}
-    assert find_layout(tmp_path / file if given_as_file else tmp_path) == expected
+    expected = {part: (tmp_path / file, tmp_path / folder, part) for part in ("train", "val")}
+    assert places(tmp_path / file if given_as_file else tmp_path) == expected
 
 
 def test_file_with_no_split_reaches_every_image_folder(tmp_path):
@@ -80,9 +84,9 @@ def test_file_with_no_split_reaches_every_image_folder(tmp_path):
 
 
 def test_large_file_of_predictions_is_no_candidate(tmp_path, monkeypatch):
-    monkeypatch.setattr("reppoints_plugin.data.layout._LARGE_FILE", 1)
+    monkeypatch.setattr("reppoints_plugin.data.formats.coco._LARGE_FILE", 1)
     make(tmp_path, ["val.json", "val_predictions.json", "x.png"])
-    assert find_layout(tmp_path) == {"val": Split(tmp_path / "val.json", tmp_path)}
+    assert places(tmp_path) == {"val": (tmp_path / "val.json", tmp_path, None)}
 
 
 def test_test_split_never_stands_in_for_validation(tmp_path):
@@ -107,10 +111,9 @@ def test_damaged_validation_file_is_not_passed_over(tmp_path):
     [
         (["a.json", "b.json"], "more than one file .*'a.json', 'b.json'"),
         (["train.json", "train_v2.json", "val.json"], "train split: 'train.json', 'train_v2.json'"),
-        (["images/train/x.jpg", "labels/train/x.txt"], "YOLO.*COCO JSON is needed"),
-        (["JPEGImages/x.jpg", "Annotations/x.xml"], "VOC.*COCO JSON is needed"),
-        (["predictions.json"], "no COCO boxes are in 'predictions.json'"),
-        (["x.jpg"], "no annotation file"),
+        (["all.json", "val.json"], "the training labels: 'all.json', 'val.json'"),
+        (["predictions.json"], "no boxes are in 'predictions.json'"),
+        (["x.jpg"], "no label file"),
         ([], "no such folder"),
     ],
 )

@@ -16,9 +16,9 @@ def generate(write, root, **options):
 
 @pytest.mark.parametrize("size", [96, 160])
 def test_boxes_fit_the_painted_shapes(tmp_path, size):
-    _, data, paths, _ = generate(write_shapes, tmp_path, size=size)
+    _, data, _ = generate(write_shapes, tmp_path, size=size)
     assert data.class_counts().all()
-    for place, path in enumerate(paths):
+    for place, path in enumerate(data.paths):
         with Image.open(path) as image:
             assert min(image.size) < max(image.size) == size
             painted = np.asarray(image.convert("HSV"))[..., 1] > 70

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from data.exports import changed, each, write
 
-from reppoints_plugin.data.annotations import read_annotations
-from reppoints_plugin.data.boxes import check_convention, clean_boxes
+from reppoints_plugin.data.cleaning import clean_boxes
+from reppoints_plugin.data.formats.coco import refuse_corners
+from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.errors import UserError
 
 
@@ -24,7 +25,7 @@ def test_boxes_in_another_convention_are_refused(tmp_path, convert, cause):
 
 def test_corners_that_stay_inside_the_image_are_told_by_their_area():
     with pytest.raises(UserError, match="corners"):
-        check_convention(
+        refuse_corners(
             Path("f"), np.array([[5.0, 10, 25, 40]]), np.array([600]), np.array([[640, 480]])
         )
 
@@ -42,10 +43,12 @@ def test_corners_that_stay_inside_the_image_are_told_by_their_area():
 def test_honest_boxes_raise_no_alarm(boxes):
     boxes = np.array(boxes, dtype=float)
     areas, limits = boxes[:, 2] * boxes[:, 3], np.tile([100, 80], (len(boxes), 1))
-    assert check_convention(Path("f"), boxes, areas, limits) is None
+    assert refuse_corners(Path("f"), boxes, areas, limits) is None
 
 
 def test_each_axis_is_clipped_to_its_own_limit_and_rounding_is_not_counted():
-    clean = clean_boxes(np.array([[-5, 70, 200, 20], [90, 0, 10.01, 5]]), np.array([[100, 80]] * 2))
+    clean = clean_boxes(
+        np.array([[-5, 70, 195, 90], [90, 0, 100.01, 5]]), np.array([[100, 80]] * 2)
+    )
     assert clean.corners.tolist() == [[0, 70, 100, 80], [90, 0, 100, 5]]
     assert clean.clipped.tolist() == [True, False]

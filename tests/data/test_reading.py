@@ -10,12 +10,11 @@ from data.exports import (
     changed,
     clean,
     each,
-    scramble,
     targets,
     write,
 )
 
-from reppoints_plugin.data.annotations import read_annotations
+from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.errors import UserError
 
 
@@ -70,7 +69,7 @@ def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
         (each("images", width="wide"), "a number of pixels"),
         (each("images", file_name=None), "'file_name': null"),
         (each("categories", id=1), "'cat' and 'dog' share the id 1"),
-        (lambda coco: coco.pop("categories"), "'categories' is missing"),
+        (lambda coco: coco.update(categories="cat"), "'categories' is not a list"),
         (lambda coco: coco["images"].clear(), "lists no images"),
         (each("annotations", iscrowd=1), "every annotation is a crowd"),
         (lambda coco: coco["annotations"].clear(), "no annotations"),
@@ -103,29 +102,3 @@ def test_file_is_read_once_until_it_changes(tmp_path):
     assert read_annotations(path) is read_annotations(str(path))
     write(path, changed(add("annotations", annotation(4, 1, [1, 2, 3, 4]))))
     assert targets(read_annotations(path))["empty.png"] == [(0, (1, 2, 4, 6))]
-
-
-def many_images(labelled, empty):
-    numbers = range(labelled + empty)
-    return {
-        "images": [{"id": i, "file_name": f"{i}.png", "width": 99, "height": 99} for i in numbers],
-        "annotations": [annotation(i, 1, [i, 2, 10, 10]) for i in range(labelled)],
-        "categories": [{"id": 1, "name": "cat"}],
-    }
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_seeded_split_does_not_depend_on_ids_or_order(tmp_path, seed):
-    plain = write(tmp_path / "a.json", many_images(20, 5))
-    other = write(tmp_path / "b.json", scramble(many_images(20, 5), seed))
-    train, val = (targets(read_annotations(other, part=part)) for part in ("train", "val"))
-    assert val == targets(read_annotations(plain, part="val"))
-    assert (len(train), len(val)) == (20, 5)
-    assert train | val == targets(read_annotations(plain))
-
-
-def test_both_parts_have_objects_when_few_images_are_labelled(tmp_path):
-    path = write(tmp_path / "a.json", many_images(2, 30))
-    assert [read_annotations(path, part=p).class_counts().sum() for p in ("train", "val")] == [1, 1]
-    with pytest.raises(UserError, match="too few to divide"):
-        read_annotations(write(tmp_path / "b.json", many_images(1, 30)), part="val")

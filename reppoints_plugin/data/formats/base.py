@@ -1,0 +1,154 @@
+"""What a format's `find` and `read` give, and the parsing that the formats share."""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import DefusedXmlException, ElementTree
+
+from ...errors import UserError
+from ..annotations import ImageEntry, Objects
+from ..notes import Note, note
+from ..records import Id, id_order, to_number
+
+ROTATED = "rotated boxes replaced by their upright hulls"
+DIFFICULT = "difficult objects, neither learned nor scored"
+NO_AREA = "points, lines and other shapes with no box, not used"
+MAX_COORDINATE = 1e9
+
+
+class Source(NamedTuple):
+    """Where the labels of one split are."""
+
+    path: Path  # a file, or a folder with a file for each image
+    image_dir: Path
+    subset: str | None = None  # which split, where `path` holds several
+
+
+class Found(NamedTuple):
+    source: Source
+    role: str | None  # the split that its name spells
+    notes: tuple[Note, ...] = ()
+
+
+class Stated(NamedTuple):
+    """Labels as a format states them, before cleaning."""
+
+    images: list[ImageEntry]
+    categories: list[tuple[Id, str]]  # (id, name)
+    objects: Objects  # in any order; an area that is not stated is NaN
+    notes: list[Note]
+    inputs: list[str]  # the files and folders that would give other labels if they changed
+
+
+class Collector:
+    """Gathers labels one image at a time."""
+
+    def __init__(self) -> None:
+        self.images: list[ImageEntry] = []
+        self._rows: list[tuple[int, Id, Sequence[float], bool]] = []
+        self._cases: dict[str, list[str]] = defaultdict(list)
+
+    def add_image(self, file_name: str, size: tuple[int, int] | None, key: str = "") -> None:
+        """Start an image. Its id is `key`, or else its name."""
+        self.images.append(ImageEntry(key or file_name, file_name, size))
+
+    def add_box(self, category: Id, box: Sequence[float], ignored: bool = False) -> None:
+        """Give the last image an object, as (x1, y1, x2, y2) in pixels."""
+        self._rows.append((len(self.images) - 1, category, box, ignored))
+
+    def count(self, what: str, example: str = "") -> None:
+        """Count a case for a note. The example is by default the last image."""
+        self._cases[what].append(example or self.images[-1].file_name)
+
+    def stated(self, files: Iterable[str], categories: Sequence[tuple[Id, str]] = ()) -> Stated:
+        """The labels read from `files`. Without `categories`, an object's category is its name."""
+        images, used, boxes, ignored = zip(*self._rows, strict=True) if self._rows else [()] * 4
+        categories = categories or [(key, str(key)) for key in sorted(set(used), key=id_order)]
+        labels = {key: label for label, (key, _) in enumerate(categories)}
+        objects = Objects(
+            images=np.array(images, dtype=np.int64),
+            labels=np.array([labels[key] for key in used], dtype=np.int64),
+            boxes=np.array(boxes, dtype=np.float64).reshape(-1, 4),
+            areas=np.full(len(used), math.nan),
+            crowd=np.array(ignored, dtype=bool),
+        )
+        notes = [found for what, cases in self._cases.items() for found in note(what, cases)]
+        inputs = list(files)
+        # A folder's time changes when a file is added to it.
+        inputs += set(map(os.path.dirname, inputs))
+        return Stated(self.images, list(categories), objects, notes, inputs)
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the label file's path.") from None
+
+
+def read_text(path: str | Path) -> str:
+    """A file in UTF-8, or in another Unicode form that Windows writes."""
+    content = read_bytes(path)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
+
+
+def read_json(path: str | Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text, object_hook=object_hook)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid JSON ({error}). Export the labels again.") from None
+
+
+def read_xml(path: str | Path) -> Element:
+    content = read_bytes(path)
+    try:
+        return ElementTree.fromstring(content.lstrip())
+    except DefusedXmlException:
+        raise UserError(
+            f"{path}: it declares XML entities, which are never expanded. Remove its DOCTYPE."
+        ) from None
+    except (ParseError, ValueError, LookupError) as error:  # the last two for an encoding
+        raise UserError(
+            f"{path}: not valid XML ({error}). Save it as UTF-8, or export the labels again."
+        ) from None
+
+
+def begins_with(path: str | Path, *marks: str) -> bool:
+    """Whether the start of a file holds one of `marks`, in whichever encoding."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(8192).replace(b"\0", b"")
+    except OSError:
+        return False
+    return any(mark.encode() in head for mark in marks)
+
+
+def number(path: str | Path, field: str, value: object) -> float:
+    """A coordinate, or an error that names its `field`."""
+    result = to_number(value)
+    if not abs(result) < MAX_COORDINATE:
+        found = "missing" if value is None else repr(value)[:80]
+        raise UserError(
+            f"{path}: {field} is {found}, where a number such as 12.5 is needed. "
+            "Correct it, or export the labels again."
+        )
+    return result
+
+
+def image_size(path: str | Path, width: object, height: object) -> tuple[int, int] | None:
+    """A stated size. Tools write 0, or nothing, when they could not read the image."""
+    across = round(number(path, "the image's width", width or 0))
+    down = round(number(path, "the image's height", height or 0))
+    return (across, down) if across > 0 and down > 0 else None

@@ -1,0 +1,287 @@
+"""COCO JSON: one file, with lists of images, annotations and categories that refer to ids."""
+
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import UserError
+from ..annotations import ImageEntry, Objects
+from ..boxes import hull, rotated_hull
+from ..classes import tidy
+from ..folder import Folder, role_of
+from ..notes import Note, note
+from ..records import Id, id_key, id_order, to_flag, to_number
+from . import base
+from .base import Found, Source, Stated
+from .labelme import is_labelme
+
+TITLE = "COCO JSON"
+Record = dict[str, Any]
+# Official COCO keeps the labels of its other tasks in the same folder.
+_OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
+# A larger file is taken for annotations unread, so that it is parsed only once.
+_LARGE_FILE = 20_000_000
+
+
+def find(folder: Folder) -> list[Found]:
+    found = []
+    for path in map(Path, folder.ending(".json")):
+        is_given = path == folder.given
+        too_deep = len(path.relative_to(folder.root).parts) > 4
+        if not is_given and (too_deep or path.name.startswith(_OTHER_TASKS)):
+            continue
+        content = _preview(path)
+        if content is None and (not is_given or is_labelme(str(path))):
+            continue
+        content = content or {}
+        role = folder.role(path.parent, path.stem)
+        if role is None and path.name == "_annotations.coco.json":  # one folder of Roboflow's
+            role = role_of(folder.root.name) if folder.root.name.isalpha() else None
+        images = content["images"] if isinstance(content.get("images"), list) else []
+        stems = [os.path.splitext(_file_name(i))[0] for i in images if isinstance(i, dict)]
+        info = content.get("info")
+        stated = info.get("image_dir") if isinstance(info, dict) else None  # `predict` writes it
+        if isinstance(stated, str) and os.path.isdir(stated) and not folder.images:
+            image_dir = Path(stated)
+        else:
+            image_dir = folder.image_dir(path, role, stems, path.stem.removeprefix("instances_"))
+        found.append(Found(Source(path, image_dir), role))
+    return found
+
+
+def _preview(path: Path) -> Record | None:
+    """A file's content if it may be COCO's, which is empty where it is not known."""
+    try:
+        if os.path.isfile(path) and path.stat().st_size > _LARGE_FILE:
+            with path.open("rb") as stream:
+                return None if stream.read(1) == b"[" else {}  # a list is one of predictions
+        content = base.read_json(path, _mask_as_box)
+    except (OSError, UserError):
+        # A damaged file is not passed over: the reader says what is wrong with it.
+        return None if is_labelme(str(path)) else {}
+    keys = ("images", "annotations") if isinstance(content, dict) else ()
+    return content if any(isinstance(content.get(key), list | dict) for key in keys) else None
+
+
+def read(source: Source) -> Stated:
+    path = source.path
+    content = base.read_json(path, _mask_as_box)
+    if not isinstance(content, dict) or "images" not in content:
+        raise UserError(
+            f"{path}: not COCO JSON, which is one object with 'images', 'annotations' and "
+            "'categories'. Export the labels as COCO JSON."
+        )
+    images, notes = _read_images(_Section(path, content, "images"))
+    annotations = _Section(path, content, "annotations")
+    categories, labels, category_notes = _read_categories(
+        _Section(path, content, "categories"), annotations
+    )
+    objects, object_notes = _read_objects(annotations, images, labels)
+    return Stated(images, categories, objects, notes + category_notes + object_notes, [str(path)])
+
+
+class _Section:
+    """One of the file's lists. It may be absent, as 'annotations' is in an unlabelled set."""
+
+    def __init__(self, path: Path, content: Record, name: str) -> None:
+        self.path, self.name = path, name
+        self.records: list[Record] = content.get(name) or []
+        if not isinstance(self.records, list) or any(type(r) is not dict for r in self.records):
+            raise UserError(f"{path}: '{name}' is not a list of objects. Export the labels again.")
+
+    def required(self, row: int, key: str) -> Id:
+        value = self.records[row].get(key)
+        if not isinstance(value, int | float | str) or not str(value).strip():
+            raise self.bad(row, key, "a number or text")
+        return value
+
+    def require_all(self, valid: np.ndarray | list[bool], key: str, wanted: str) -> None:
+        if not np.all(valid):
+            raise self.bad(int(np.argmin(valid)), key, wanted)
+
+    def bad(self, row: int, key: str, wanted: str) -> UserError:
+        found = f"no '{key}'"
+        if key in self.records[row]:
+            found = f"'{key}': {json.dumps(self.records[row][key], ensure_ascii=False)[:80]}"
+        return UserError(
+            f"{self.path}: {self.name}[{row}] has {found}, where {wanted} is needed. "
+            "Correct that entry, or export the labels again."
+        )
+
+
+def _file_name(record: Record) -> str:
+    return str(record.get("file_name")).strip().replace("\\", "/")
+
+
+def _read_images(section: _Section) -> tuple[list[ImageEntry], list[Note]]:
+    by_key: dict[str, ImageEntry] = {}
+    repeated = []
+    for row, record in enumerate(section.records):
+        image_id = section.required(row, "id")
+        section.required(row, "file_name")
+        for key in ("width", "height"):
+            if not 0 <= to_number(record.get(key) or 0) < base.MAX_COORDINATE:
+                raise section.bad(row, key, "a number of pixels")
+        size = base.image_size(section.path, record.get("width"), record.get("height"))
+        image = ImageEntry(image_id, _file_name(record), size)
+        first = by_key.setdefault(id_key(image_id), image)
+        if first[1:] != image[1:]:
+            raise UserError(
+                f"{section.path}: two images, {first.file_name} and {image.file_name}, share the "
+                f"id {image_id}, so their labels cannot be told apart. Give each its own id."
+            )
+        if first is not image:
+            repeated.append(image.file_name)
+    return list(by_key.values()), note("images listed twice, merged", repeated)
+
+
+def _read_categories(
+    section: _Section, annotations: _Section
+) -> tuple[list[tuple[Id, str]], np.ndarray, list[Note]]:
+    """The categories in the order of their ids, and each annotation's index into them."""
+    stated = [record.get("category_id") for record in annotations.records]
+    keys = list(map(id_key, stated))
+    used = set(keys)
+    by_key: dict[str, tuple[Id, str]] = {}
+    parents = [tidy(record.get("supercategory") or "none") for record in section.records]
+    all_parents, dropped = set(parents), []
+    for row, parent in enumerate(parents):
+        category_id, name = section.required(row, "id"), tidy(section.required(row, "name"))
+        if name != parent == "none" and name in all_parents and id_key(category_id) not in used:
+            dropped.append(repr(name))  # Roboflow's parent of all the others
+        elif (other := by_key.setdefault(id_key(category_id), (category_id, name))[1]) != name:
+            raise UserError(
+                f"{section.path}: the categories {other!r} and {name!r} share the id "
+                f"{category_id}. Give each class its own id."
+            )
+    notes = note("unused parent categories dropped", dropped)
+    if not section.records:
+        by_key = {key: (key, key) for key in used}
+        if len(used) == 1:
+            by_key = {keys[0]: (stated[0] if isinstance(stated[0], int | str) else 1, "object")}
+        names = sorted(repr(name) for _, name in by_key.values())
+        notes += note("classes named here, as the file has no categories", names)
+        has_id = [len(used) == 1 or value is not None for value in stated]
+        annotations.require_all(has_id, "category_id", "a number or text")
+
+    ordered = sorted(by_key, key=id_order)
+    indices = {key: index for index, key in enumerate(ordered)}
+    labels = np.array([indices.get(key, -1) for key in keys], dtype=np.int64)
+    # Not dropped: ids that are off by one would train every class under another's name.
+    annotations.require_all(labels >= 0, "category_id", "the id of one of the 'categories'")
+    return [by_key[key] for key in ordered], labels, notes
+
+
+def _read_objects(
+    section: _Section, images: list[ImageEntry], labels: np.ndarray
+) -> tuple[Objects, list[Note]]:
+    records = section.records
+    indices = {id_key(image.id): index for index, image in enumerate(images)}
+    image_inds = np.array([indices.get(id_key(r.get("image_id")), -1) for r in records], np.int64)
+    listed = image_inds >= 0
+    strays = [f"image_id {section.required(row, 'image_id')}" for row in np.flatnonzero(~listed)]
+
+    rows = (record.get("bbox") for record in records)
+    values = (v for row in rows for v in (row if type(row) is list and len(row) == 4 else "????"))
+    xywh = np.fromiter(map(to_number, values), dtype=np.float64).reshape(-1, 4)
+    readable = (np.abs(xywh) < base.MAX_COORDINATE).all(axis=1)
+    section.require_all(readable, "bbox", "[x, y, width, height]")
+    areas = np.array([to_number(record.get("area", 0)) for record in records])
+    limits = np.array([image.size or (math.inf, math.inf) for image in images]).reshape(-1, 2)
+    refuse_corners(section.path, xywh[listed], areas[listed], limits[image_inds[listed]])
+    boxes = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+    degrees = np.array([to_number(_attributes(record).get("rotation") or 0) for record in records])
+    rotated = np.isfinite(degrees) & (degrees != 0)
+    for row in np.flatnonzero(rotated):
+        boxes[row] = rotated_hull(boxes[row], degrees[row])
+
+    crowd = _read_flags(section, "iscrowd")
+    # CVAT, whose annotations have 'attributes', sets iscrowd on whatever is painted with a brush.
+    brushed = crowd & np.array([record.get("painted") is True for record in records], dtype=bool)
+    if not brushed.all():
+        from_cvat = ("attributes" in r and not _attributes(r).get("is_crowd") for r in records)
+        brushed &= np.fromiter(from_cvat, dtype=bool)
+    crowd = (crowd & ~brushed) | _read_flags(section, "ignore")
+
+    notes = note("annotations of images that are not listed, dropped", strays)
+    for what, mask in (
+        ("areas taken from the box", ~(areas > 0) & xywh[:, 2:].all(axis=1)),
+        (base.ROTATED, rotated),
+        ("masks that are marked as crowds, read as single objects", brushed),
+        ("boxes taken from their masks", np.array(["from_mask" in r for r in records], dtype=bool)),
+    ):
+        notes += note(what, [images[index].file_name for index in image_inds[mask & listed]])
+    return Objects(image_inds, labels, boxes, areas, crowd).take(listed), notes
+
+
+def _attributes(record: Record) -> Record:
+    attributes = record.get("attributes")
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def _read_flags(section: _Section, key: str) -> np.ndarray:
+    flags = [to_flag(record.get(key)) for record in section.records]
+    section.require_all([flag is not None for flag in flags], key, "0 or 1")
+    return np.array(flags, dtype=bool)
+
+
+def _mask_as_box(record: Record) -> Record:
+    # Masks are most of a COCO file. Dropped as each is parsed, they never fill the memory.
+    mask = record.pop("segmentation", None)
+    if not mask:
+        return record
+    if isinstance(mask, dict):
+        record["painted"] = True
+    if record.get("bbox") in (None, [], [0, 0, 0, 0]):
+        try:
+            record["bbox"] = _rle_box(mask) if isinstance(mask, dict) else _polygon_box(mask)
+            record["from_mask"] = True
+        except (TypeError, ValueError, KeyError, OverflowError):
+            pass  # The reader reports the missing box, and can say where it is.
+    return record
+
+
+def _polygon_box(polygons: Any) -> list[float]:
+    x1, y1, x2, y2 = hull(np.hstack(polygons).astype(float).ravel().tolist())
+    return [x1, y1, x2 - x1, y2 - y1]
+
+
+def _rle_box(mask: Record) -> list[float]:
+    from pycocotools import mask as masks
+
+    (height, width), counts = map(int, mask["size"]), mask["counts"]
+    # pycocotools' C code divides by the height, and reads past a text that ends inside a number.
+    if min(height, width) < 1 or (
+        isinstance(counts, str) and not re.fullmatch("[0-o]*[0-O]", counts)
+    ):
+        raise ValueError("not a run-length code")
+    code: Any = {"size": [height, width], "counts": counts}
+    return masks.toBbox(
+        code if isinstance(counts, str) else masks.frPyObjects(code, height, width)
+    ).tolist()
+
+
+def refuse_corners(path: Path, boxes: np.ndarray, areas: np.ndarray, limits: np.ndarray) -> None:
+    """Refuse a file whose boxes, taken together, are corners and not [x, y, width, height]."""
+    sized = boxes[:, 2:].all(axis=1)
+    first, second, areas, limits = boxes[sized, :2], boxes[sized, 2:], areas[sized], limits[sized]
+    fit = ((first >= -1) & (second >= first) & (second <= limits + 1)).all(axis=1)
+    if not len(fit) or fit.mean() < 0.95:
+        return
+    # Large honest boxes fit as corners too, so something must also speak against widths:
+    # they run well past the image, or the stated areas are those of corners.
+    overrun = (first + second > 1.05 * limits).any(axis=1)
+    area_agrees = np.isclose(areas, (second - first).prod(axis=1), rtol=1e-3)
+    area_agrees &= ~np.isclose(areas, second.prod(axis=1), rtol=1e-2)
+    if overrun.sum() >= max(2, 0.1 * len(fit)) or area_agrees.mean() > 0.5:
+        raise UserError(
+            f"{path}: the boxes look like corners, [x1, y1, x2, y2]; the first is "
+            f"{boxes[sized][0].tolist()}. COCO needs [x, y, width, height] in pixels. "
+            "Write them as [x1, y1, x2 - x1, y2 - y1]."
+        )

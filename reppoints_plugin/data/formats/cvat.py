@@ -1,0 +1,98 @@
+"""CVAT's own XML, for images or for video: one file, which for a project holds several subsets."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from ...errors import UserError
+from ..boxes import Box, around, hull, rotated_hull
+from ..folder import Folder, role_of
+from . import base
+from .base import Collector, Found, Source, Stated, number
+
+TITLE = "CVAT XML"
+
+
+def find(folder: Folder) -> list[Found]:
+    files = folder.ending(".xml")
+    if len(files) > 100:  # Pascal VOC's, but for those with no image of their name
+        files = [file for file in files if Path(file).stem not in folder.images_by_stem]
+    found = []
+    for path in (Path(f) for f in files if base.begins_with(f, "<annotations>", "<annotations ")):
+        stems = defaultdict(list)
+        for image in _images(path, base.read_xml(path)):
+            stems[image.get("subset")].append(os.path.splitext(_name(image))[0])
+        for subset, own in (stems or {None: []}).items():
+            role = role_of(subset or "") or folder.role(path.parent, path.stem)
+            image_dir = folder.image_dir(path, role, own, subset or "default")
+            found.append(Found(Source(path, image_dir, subset if len(stems) > 1 else None), role))
+    return found
+
+
+def read(source: Source) -> Stated:
+    path, labels = source.path, Collector()
+    document = base.read_xml(path)
+    # Numbered from 1 in the task's order, as in CVAT's COCO export.
+    declared = (label.text or "" for label in document.findall("meta/*/labels/label/name"))
+    ids = {name: n for n, name in enumerate(dict.fromkeys(map(str.strip, declared)), 1) if name}
+    for image in _images(path, document):
+        if source.subset not in (None, image.get("subset")):
+            continue
+        if not _name(image):
+            raise UserError(f"{path}: an <image> has no name. Export the labels again.")
+        size = base.image_size(path, image.get("width"), image.get("height"))
+        labels.add_image(_name(image), size, str(len(labels.images)))
+        for shape in image:
+            if shape.tag not in ("box", "ellipse", "mask", "polygon"):
+                labels.count(base.NO_AREA)
+                continue
+            where = f"a <{shape.tag}> in {_name(image)}"
+            if not (name := shape.get("label", "").strip()):
+                raise UserError(f"{path}: {where} has no label. Give it its class.")
+            box = _box(path, where, shape)
+            if degrees := number(path, f"the rotation of {where}", shape.get("rotation", 0)):
+                box = rotated_hull(box, degrees, ellipse=shape.tag == "ellipse")
+                labels.count(base.ROTATED)
+            labels.add_box(ids.setdefault(name, max(ids.values(), default=0) + 1), box)
+    return labels.stated([str(path)], [(key, name) for name, key in ids.items()])
+
+
+def _name(image: Element) -> str:
+    return image.get("name", "").strip().replace("\\", "/")
+
+
+def _box(path: Path, where: str, shape: Element) -> Box:
+    def numbers(*keys: str) -> list[float]:
+        return [number(path, f"{key} of {where}", shape.get(key)) for key in keys]
+
+    if shape.tag == "box":
+        x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
+        return x1, y1, x2, y2
+    if shape.tag == "ellipse":
+        x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
+        return around(x, y, 2 * radius_x, 2 * radius_y)
+    if shape.tag == "mask":
+        left, top, width, height = numbers("left", "top", "width", "height")
+        return left, top, left + width, top + height
+    points = (point.partition(",") for point in shape.get("points", "").split(";"))
+    return hull([number(path, f"a point of {where}", v) for x, _, y in points for v in (x, y)])
+
+
+def _images(path: Path, document: Element) -> list[Element]:
+    """The <image> elements. For a video, one is made for each frame that a track is in."""
+    tracks = document.findall("track")
+    if len({track.get("task_id") for track in tracks}) > 1:
+        raise UserError(
+            f"{path}: it has the tracks of several videos. Export as 'CVAT for images'."
+        )
+    size = {side.tag: side.text or "" for side in document.findall("meta//original_size/*")}
+    frames: dict[int, Element] = {}
+    for track in tracks:
+        for shape in track:
+            frame = int(number(path, "the frame of a track's shape", shape.get("frame")))
+            if shape.get("outside") != "1":
+                shape.set("label", track.get("label", ""))
+                image = Element("image", size, name=f"frame_{frame:06}.PNG")
+                frames.setdefault(frame, image).append(shape)
+    return [*document.findall("image"), *frames.values()]

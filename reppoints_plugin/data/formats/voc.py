@@ -1,0 +1,106 @@
+"""Pascal VOC: an XML file for each image, beside it as labelImg saves them, or as in the devkit."""
+
+import math
+import os
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from ...errors import UserError
+from ..boxes import Box, around, rotated_hull
+from ..folder import SPELLINGS, Folder, role_of
+from ..paths import relative
+from ..records import to_flag
+from . import base
+from .base import Collector, Found, Source, Stated, number
+from .per_image import ImageFinder, find_folders, label_files
+
+TITLE = "Pascal VOC"
+# ImageSets/Main also has a list for each class, such as cat_train.txt.
+_LISTS = {"trainval", *(word for words in SPELLINGS.values() for word in words)}
+
+
+def find(folder: Folder) -> list[Found]:
+    lists = [path for path in map(Path, folder.ending(".txt")) if _is_devkit_list(path)]
+    if {"train", "val"} <= {role_of(path.stem) for path in lists}:
+        lists = [path for path in lists if path.stem != "trainval"]
+    found = []
+    for path in lists:
+        role = role_of(path.stem)
+        image_dir = folder.image_dir(_annotations_of(path), role, _listed(path))
+        found.append(Found(Source(path, image_dir), role))
+    return found or find_folders(folder, folder.ending(".xml"), _is_voc)
+
+
+def read(source: Source) -> Stated:
+    labels = Collector()
+    root = source.path if source.path.is_dir() else _annotations_of(source.path)
+    if root == source.path:
+        files = label_files(source, ".xml")
+    else:
+        files = [os.path.join(root, f"{stem}.xml") for stem in _listed(source.path)]
+    images = ImageFinder(root, source.image_dir)
+    for file in files:
+        annotation = base.read_xml(file)
+        if annotation.tag != "annotation":
+            labels.count("XML files that are not Pascal VOC, not used", relative(file, root))
+            continue
+        size = (annotation.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
+        name = images.name(file, annotation.findtext("filename", ""))
+        key = os.path.splitext(relative(file, root))[0]
+        labels.add_image(name, base.image_size(file, *size), key)
+        # The challenge counts pixels from 1, with both ends included. Labelling tools count from 0.
+        from_one = re.search(r"VOC ?20\d\d", annotation.findtext("source/database", ""))
+        for item in annotation.findall("object"):
+            _add_object(labels, file, item, first_pixel=1 if from_one else 0)
+    return labels.stated([str(source.path), str(source.image_dir), *files])
+
+
+def _add_object(labels: Collector, file: str, item: Element, first_pixel: int) -> None:
+    name = item.findtext("name", "").strip()
+    if not name:
+        raise UserError(f"{file}: an <object> has no <name>. Give it its class.")
+
+    def numbers(parent: str, *tags: str) -> list[float]:
+        return [
+            number(file, f"<{tag}> of {name!r}", item.findtext(f"{parent}/{tag}")) for tag in tags
+        ]
+
+    box: Box
+    if item.find("robndbox") is not None:  # roLabelImg
+        x, y, width, height, radians = numbers("robndbox", "cx", "cy", "w", "h", "angle")
+        box, degrees = around(x, y, width, height), math.degrees(radians)
+    else:
+        x1, y1, x2, y2 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
+        box = x1 - first_pixel, y1 - first_pixel, x2, y2
+        rotation = item.findtext("attributes/attribute[name='rotation']/value")  # CVAT
+        degrees = number(file, f"the rotation of {name!r}", rotation or 0)
+    if degrees:
+        box = rotated_hull(box, degrees)
+        labels.count(base.ROTATED)
+    difficult = bool(to_flag(item.findtext("difficult")))
+    if difficult:
+        labels.count(base.DIFFICULT)
+    labels.add_box(name, box, difficult)
+
+
+def _is_voc(file: str) -> bool:
+    return base.begins_with(file, "<annotation>", "<annotation ")
+
+
+def _is_devkit_list(path: Path) -> bool:
+    return (
+        path.parts[-3:-1] == ("ImageSets", "Main")
+        and path.stem.lower() in _LISTS
+        and _annotations_of(path).is_dir()
+        and bool(_listed(path))
+    )
+
+
+def _annotations_of(image_list: Path) -> Path:
+    return image_list.parent.parent.parent / "Annotations"
+
+
+def _listed(image_list: Path) -> list[str]:
+    lines = (line.strip() for line in base.read_text(image_list).splitlines())
+    return list(dict.fromkeys(filter(None, lines)))
