@@ -28,8 +28,7 @@ class TileDataset(BaseDataset):
     def __init__(self, dataset: dict, tile: int) -> None:
         self.dataset, self.tile = DATASETS.build(dataset), tile
         super().__init__(metainfo=self.dataset.metainfo)
-        self._load, *steps = self.dataset.pipeline.transforms
-        self.pipeline = Compose(steps)
+        self.pipeline = self.dataset.pipeline  # whole, as a PipelineSwitchHook may replace it
         self._open: dict[int, dict[str, Any] | None] = {}  # the least recently used comes first
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -60,14 +59,16 @@ class TileDataset(BaseDataset):
         if loaded is None:  # the loader's `ignore_empty`
             return None
         size = np.array([sample["width"], sample["height"]])
+        after_loading = Compose(self.pipeline.transforms[1:])
         if sample.get("whole"):
             min_side = _MIN_SIDE * size.max() if size.max() > self.tile else 0
-            return self.pipeline(_cropped(loaded, np.array([0, 0, *size]), min_side))
-        return self.pipeline(_cropped(loaded, self._window(size, sample.get("around"))))
+            return after_loading(_cropped(loaded, np.array([0, 0, *size]), min_side))
+        return after_loading(_cropped(loaded, self._window(size, sample.get("around"))))
 
     def _loaded(self, image: int) -> dict[str, Any] | None:
         """Decoding a large image takes longer than training on a tile, so the last few are kept."""
-        loaded = self._open.pop(image, None) or self._load(self.dataset.get_data_info(image))
+        load = self.pipeline.transforms[0]
+        loaded = self._open.pop(image, None) or load(self.dataset.get_data_info(image))
         self._open[image] = loaded
         if len(self._open) > _OPEN_IMAGES:
             del self._open[next(iter(self._open))]

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from mmengine.dataset import Compose
 from mmengine.registry import init_default_scope
 from PIL import Image
 
@@ -79,10 +80,16 @@ def test_no_tile_is_larger_than_its_image(tmp_path, size, shapes):
     assert [tiles[i]["inputs"].shape[1:] for i in range(len(tiles))] == shapes
 
 
+def test_a_switched_pipeline_still_gets_tiles(tmp_path):
+    tiles = tiles_of(tmp_path, [SMALL])
+    tiles.pipeline = Compose([dict(type="LoadImageFromFile"), lambda results: results["img"].shape])
+    assert tiles[1] == (100, 100, 3)
+
+
 def test_an_epoch_has_every_sample_and_decodes_each_image_once(tmp_path):
     tiles = tiles_of(tmp_path, [[10, 10, 30, 30], [150, 10, 170, 30]], (200, 120), images=20)
-    load, decoded = tiles._load, []
-    tiles._load = lambda info: decoded.append(info["img_path"]) or load(info)
+    load, decoded = tiles.pipeline.transforms[0], []
+    tiles.pipeline.transforms[0] = lambda info: decoded.append(info["img_path"]) or load(info)
     sampler = TileSampler(tiles, seed=0)
     order = list(sampler)
     for index in order:

@@ -32,10 +32,11 @@ class OnnxBackend:
         try:
             stored = {entry.key: entry.value for entry in model.metadata_props}
             self.classes = tuple(map(str, json.loads(stored["classes"])))
-            size, self.tile, self.score_thr = (
+            size, self.tile, score_thr = (
                 json.loads(stored.get(key, "null")) for key in ("size", "tile", "best_score_thr")
             )
             self.size = (int(size[0]), int(size[1])) if size else None
+            self.score_thr = None if score_thr is None else float(score_thr)
             (floor,) = (tensor for tensor in graph.initializer if tensor.name == "score_thr")
             self.score_floor = round(np.frombuffer(floor.raw_data, "<f4").item(), 6)
         except (LookupError, TypeError, ValueError) as error:
