@@ -11,8 +11,10 @@ import torch
 from mmdet.datasets import CocoDataset
 from torch import Tensor
 
+from ..config.loading import load_config
 from ..errors import UserError
 from ..files import atomic_write
+from .config_text import parse_config
 from .published import published_name
 from .reader import LOG_CLASSES, read_file
 from .sources import locate
@@ -61,6 +63,13 @@ class Checkpoint:
                     "If you trust the file, load it yourself and save only its `state_dict`."
                 )
         return config or None
+
+    @cached_property
+    def run_config(self) -> dict[str, Any]:
+        """The run's config, also that of mmdet's, or {}. It is compared with, and never built."""
+        if name := published_name(self.path):
+            return load_config(name).to_dict()
+        return self.config or parse_config(self.meta.get("cfg") or self.meta.get("config"))
 
     @property
     def score_thr(self) -> float | None:

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
-from ..config.loading import load_config
+from ..config.loading import is_type
 from ..head.head import RepPointsHead
 from ..models.timm_backbone import RESNET_KEYS, TimmBackbone
 from .files import Checkpoint
-from .published import published_name
 
 _PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
 # Every other setting counts, so that one which is new to this list is never passed over.
@@ -62,7 +61,8 @@ def adopt_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> 
     Keys in `chosen`, such as 'model.bbox_head.center_init', are the user's own, and stay.
     """
     head, trained = config.model.get("bbox_head"), _trained_model(checkpoint).get("bbox_head")
-    if not all(str((h or {}).get("type")).endswith(".RepPointsHead") for h in (head, trained)):
+    ours = head and head.get("type") == "reppoints_plugin.RepPointsHead"
+    if not (ours and isinstance(trained, dict) and is_type(trained, "RepPointsHead")):
         return ""
     before, now = (_defaults(RepPointsHead) | dict(h) for h in (trained, head))
     adopted = []
@@ -76,9 +76,12 @@ def adopt_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> 
 
 
 def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
-    name = published_name(checkpoint.path)
-    model = load_config(name).model if name else (checkpoint.config or {}).get("model")
-    return model if isinstance(model, dict) else {}
+    model = checkpoint.run_config.get("model")
+    if not isinstance(model, dict):
+        return {}
+    if "val_dataloader" not in checkpoint.run_config and checkpoint.config is None:
+        return dict(bbox_head=model.get("bbox_head"))  # mmdet 2 spelt the other parts otherwise
+    return model
 
 
 def _defaults(kind: type) -> dict[str, Any]:

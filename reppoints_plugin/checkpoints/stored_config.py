@@ -47,11 +47,10 @@ def config_for(
     Either way it has the checkpoint's `flip` and `tile`, and `size` or else the validated size.
     """
     settings = stored_config(checkpoint) if config is None else load_config(config)
-    if checkpoint.config is not None:
-        validated = validated_size(checkpoint.config)
-        if validated and input_size(settings):
-            size = size or validated
-        settings.flip, settings.tile = flips(checkpoint.config), checkpoint.config.get("tile")
+    if run := checkpoint.run_config:
+        if size is None and input_size(settings):
+            size = validated_size(run)
+        settings.flip, settings.tile = flips(run), run.get("tile")
     if size is not None:
         set_size(settings, size)
     return settings

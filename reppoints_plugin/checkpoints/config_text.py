@@ -1,0 +1,33 @@
+"""The config that mmengine and mmcv save as Python text, parsed but never run."""
+
+import ast
+from typing import Any
+
+_MAX_LENGTH = 1_000_000
+
+
+def parse_config(text: Any) -> dict[str, Any]:
+    """Give the assignments of a config that holds only literals and `dict(...)`, or else {}."""
+    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+        return {}
+    try:
+        return {
+            line.targets[0].id: _value(line.value)
+            for line in ast.parse(text).body
+            if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name)
+        }
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return {}
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=[]):
+            return {keyword.arg: _value(keyword.value) for keyword in node.keywords}
+        case ast.Call(func=ast.Name(id="dict"), args=[mapping]):  # for keys that are not names
+            return _value(mapping)
+        case ast.Dict(keys=keys, values=values):
+            return {key and _value(key): _value(v) for key, v in zip(keys, values, strict=True)}
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item) for item in items]
+    return ast.literal_eval(node)
