@@ -12,6 +12,7 @@ from mmdet.datasets import CocoDataset
 from torch import Tensor
 
 from ..config.loading import load_config
+from ..data.provenance import trained_on_of_format_1
 from ..errors import UserError
 from ..files import atomic_write
 from .config_text import parse_config
@@ -78,9 +79,11 @@ class Checkpoint:
         return float(value) if isinstance(value, int | float) and 0 <= value <= 1 else None
 
     @property
-    def trained_on(self) -> Any:
-        """The run's record of its training images, if it kept one."""
-        return self.meta.get("trained_on")
+    def trained_on(self) -> dict[str, Any] | None:
+        """The run's record of its training images, or else what its config tells of them."""
+        if record := _dict_at(self.meta, "trained_on"):
+            return record
+        return trained_on_of_format_1(self.config) if self.config else None
 
 
 def _dict_at(parent: dict[str, Any], key: str) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import argparse
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from mmengine.logging import HistoryBuffer
 
 from reppoints_plugin.checkpoints.files import (
     FORMAT_VERSION,
+    Checkpoint,
     read_checkpoint,
     write_checkpoint,
 )
@@ -77,3 +79,12 @@ def test_the_threshold_of_validation_reaches_the_loaded_model(checkpoint, tmp_pa
     torch.save(content, tmp_path / "model.pth")
     assert load_model(tmp_path / "model.pth").score_thr == 0.42
     assert load_model(checkpoint).score_thr is None
+
+
+def test_with_no_record_of_its_images_a_checkpoint_tells_what_its_config_named():
+    dataset = dict(type="CocoDataset", ann_file="/data/labels.json", part="train")
+    meta = dict(plain_config=dict(train_dataloader=dict(dataset=dataset)))
+    record = Checkpoint(Path("old.pth"), dict(meta=meta)).trained_on
+    assert record == dict(files=["/data/labels.json"], split_by_name=True)
+    meta["trained_on"] = dict(images=3)
+    assert Checkpoint(Path("new.pth"), dict(meta=meta)).trained_on == dict(images=3)
