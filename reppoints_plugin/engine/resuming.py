@@ -1,8 +1,11 @@
 """What a run saves, and continuing from it as if the run had never stopped."""
 
+import filecmp
+import os
 from collections.abc import Callable
 from typing import Any
 
+from mmengine import dist
 from mmengine.hooks import EarlyStoppingHook
 from mmengine.runner.checkpoint import weights_to_cpu
 
@@ -12,6 +15,7 @@ from ..checkpoints.loading import load_exactly
 from ..checkpoints.stored_config import to_plain
 from ..config.flips import flips
 from ..config.size import describe_size, validated_size
+from ..data.provenance import data_change, fingerprint, trained_on, trained_on_of_format_1
 from ..errors import UserError
 
 # What a run must keep to its end, and where a config has it.
@@ -25,6 +29,15 @@ _SETTINGS: dict[str, Callable[[dict], Any]] = {
     "paramwise_cfg": lambda config: config["optim_wrapper"].get("paramwise_cfg"),
     "the schedule": lambda config: config.get("param_scheduler"),
 }
+
+
+def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
+    """What a run's checkpoints record of its data, if it starts from `checkpoint`."""
+    earlier = checkpoint.trained_on if checkpoint else None
+    return dict(
+        trained_on=trained_on(runner.train_dataloader.dataset, earlier),
+        validated_on=fingerprint(runner.val_dataloader.dataset) if runner.val_loop else None,
+    )
 
 
 def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> dict[str, Any]:
@@ -41,6 +54,7 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
         cfg=runner.config_text,  # for mmdet's DetInferencer; this package never reads it
         history=runner.history,
         steps_per_epoch=steps,
+        **runner.provenance,
         validation_pending=loop.validation_pending,
         epoch_losses=(dict(loop.losses.totals), loop.losses.steps),
     )
@@ -68,9 +82,11 @@ def restore(runner: Any, checkpoint: Checkpoint) -> None:
             f"{checkpoint.path}: has weights only, so it cannot resume. Resume from last.pth, or "
             f"start a new run from this one with `--weights {checkpoint.path}`."
         )
-    if changes := _changes(runner, checkpoint):
+    changes = [_changes(runner, checkpoint) if runner.rank == 0 else ""]
+    dist.broadcast_object_list(changes)  # only the first process looks at the images
+    if changes[0]:
         raise UserError(
-            f"{checkpoint.path}: cannot resume, because {'; '.join(changes)}. Repeat the run's own "
+            f"{checkpoint.path}: cannot resume, because {changes[0]}. Repeat the run's own "
             "command with --resume, or start a new run from its weights with "
             f"`--weights {checkpoint.path}` and another --work-dir."
         )
@@ -94,7 +110,7 @@ def restore(runner: Any, checkpoint: Checkpoint) -> None:
     runner.say(f"Resuming {checkpoint.path} at step {loop.iter} of {loop.max_iters}.")
 
 
-def _changes(runner: Any, checkpoint: Checkpoint) -> list[str]:
+def _changes(runner: Any, checkpoint: Checkpoint) -> str:
     """What the saved state would silently override, or would not fit."""
     meta, steps = checkpoint.meta, len(runner.train_dataloader)
     groups = (
@@ -117,9 +133,24 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> list[str]:
             del pairs["flipping"], pairs["paramwise_cfg"]
         if (seed := runner._randomness_cfg.get("seed")) is not None:
             pairs["the seed"] = meta["seed"], seed
-    return [
-        f"{name} changed from {old} to {new}" for name, (old, new) in pairs.items() if old != new
-    ]
+    changes = [f"{name} changed from {a} to {b}" for name, (a, b) in pairs.items() if a != b]
+    return "; ".join(filter(None, [_data_change(runner, checkpoint), *changes]))
+
+
+def _data_change(runner: Any, checkpoint: Checkpoint) -> str:
+    before, now = checkpoint.meta, runner.provenance
+    if "trained_on" not in before:  # only its label files tell, if they are still there
+        configs = checkpoint.config or {}, runner.cfg._cfg_dict
+        files = (trained_on_of_format_1(config)["files"] for config in configs)
+        for old, new in zip(*files, strict=False):
+            if os.path.isfile(old) and not filecmp.cmp(old, new, shallow=False):
+                return f"the training labels changed from {old} to {new}"
+        return ""
+    if change := data_change(before["trained_on"], now["trained_on"]):
+        return change
+    # best.pth would be chosen among scores on different images.
+    validated = {before.get("validated_on"), now["validated_on"]} - {None}
+    return "the validation images or their labels changed" if len(validated) > 1 else ""
 
 
 def _highest_rate(groups: list[dict]) -> float:

@@ -229,8 +229,11 @@ class Runner(MMEngineRunner):
         """Resume, fine-tune or test, as the config asks."""
         training = isinstance(self._train_loop, TrainLoop)
         classes = self.classes if training else ()
-        if self._load_from and not self._has_loaded:
-            checkpoint = read_checkpoint(self._load_from)
+        loading = self._load_from and not self._has_loaded
+        checkpoint = read_checkpoint(self._load_from) if loading else None
+        if training and self.rank == 0:
+            self.provenance = resuming.provenance(self, checkpoint)
+        if checkpoint is not None:
             if training and self._resume:
                 resuming.restore(self, checkpoint)
             else:

@@ -1,9 +1,11 @@
+import json
 import shutil
 
 import pytest
 import torch
 from engine.runs import at_call, ctrl_c, micro_with
 from helpers import assert_same_weights, train_command, weights
+from PIL import Image
 
 from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
@@ -87,3 +89,50 @@ def test_a_run_is_never_overwritten(shapes, finished_run, tmp_path, capsys, flag
     assert message in capsys.readouterr().err
     for name in ("last.pth", "best.pth", "resolved_config.py"):
         assert (folder / name).read_bytes() == (finished_run / name).read_bytes()
+
+
+def repaint(data, split):
+    path = data / "images" / f"{split}_0001.png"
+    Image.open(path).rotate(180).save(path)
+
+
+def relabel(data, split):
+    path = data / "annotations" / f"{split}.json"
+    labels = json.loads(path.read_text())
+    labels["annotations"].pop()
+    path.write_text(json.dumps(labels))
+
+
+@pytest.mark.parametrize(
+    ("change", "split", "message"),
+    [
+        (repaint, "train", "the training images changed"),
+        (relabel, "train", "the labels of the training images changed"),
+        (repaint, "val", "the validation images or their labels changed"),
+        (repaint, "test", ""),
+    ],
+)
+def test_data_may_move_but_not_change(
+    shapes, finished_run, tmp_path, capsys, change, split, message
+):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    change(shutil.copytree(shapes, tmp_path / "data"), split)
+    assert main(train_command(tmp_path / "data", folder, "--resume")) == (2 if message else 0)
+    assert message in capsys.readouterr().err
+    assert (folder / "last.pth").read_bytes() == (finished_run / "last.pth").read_bytes()
+
+
+@pytest.mark.parametrize("relabelled", [False, True])
+def test_a_run_with_no_record_of_its_data_is_judged_by_its_label_file(
+    shapes, finished_run, tmp_path, relabelled
+):
+    content = torch.load(finished_run / "last.pth")
+    for key in ("trained_on", "validated_on", "epoch_losses"):
+        del content["meta"][key]
+    folder = tmp_path / "run"
+    folder.mkdir()
+    torch.save(content, folder / "last.pth")
+    data = shutil.copytree(shapes, tmp_path / "data")
+    if relabelled:
+        relabel(data, "train")
+    assert main(train_command(data, folder, "--resume")) == (2 if relabelled else 0)

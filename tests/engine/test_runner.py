@@ -12,6 +12,7 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.visualization import Visualizer
 from PIL import Image
 
+from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.engine.runner import Runner
@@ -50,6 +51,7 @@ def test_fine_tuning_starts_from_the_weights_and_says_so(shapes, checkpoint, tmp
     options = {"load_from": str(checkpoint), "optim_wrapper.optimizer.lr": 0}
     runner_for(shapes, tmp_path, options, validate=False).train()
     assert f"Fine-tuning from {checkpoint}" in capsys.readouterr().out
+    assert read_checkpoint(tmp_path / "last.pth").trained_on["images"] == 8
     before, after = weights(checkpoint), weights(tmp_path / "last.pth")
     for key in ("backbone.conv1.weight", "bbox_head.reppoints_cls_conv.weight"):
         assert torch.equal(before[key], after[key])
