@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint typecheck format
+.PHONY: gpu-check platforms demo test lint typecheck format
 
 demo: $(READY)
 	$(BIN)/reppoints demo
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+gpu-check: $(READY)
+	$(BIN)/python benchmarks/gpu_check.py
+
+platforms:
+	.ci/platforms
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,11 +1,16 @@
 """mmdet's own head, on torchvision's operator, beside ours with the same weights."""
 
 import copy
+from contextlib import contextmanager
 from functools import partial
 
+import pytest
 import torchvision
-from helpers import build, spread
+from helpers import build, sample, spread
 from mmengine.config import ConfigDict
+
+from reppoints_plugin.head import batching, every_object, head
+from reppoints_plugin.head.targets import pad_targets
 
 POINT = dict(type="PointAssigner", scale=4, pos_num=1)
 MAX_IOU = dict(type="MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4, min_pos_iou=0)
@@ -47,3 +52,17 @@ def both_heads(seed=0, backend="auto", **options):
     for layer in (theirs.reppoints_cls_conv, theirs.reppoints_pts_refine_conv):
         layer.forward = partial(_on_torchvision, layer)
     return ours, theirs
+
+
+def targets_of(boxes, labels=None, shape=(160, 224)):
+    """The labels of a batch of one image."""
+    return pad_targets([sample(boxes, labels, shape)])
+
+
+@contextmanager
+def fixed_shapes():
+    """Take on a CPU the path that a GPU takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (batching, every_object, head):
+            patch.setattr(module, "may_count", lambda _: False)
+        yield

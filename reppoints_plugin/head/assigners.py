@@ -1,91 +1,61 @@
-"""Assigners decide which object, if any, each cell of one image learns.
+"""Assigners decide which object, if any, each cell of a batch learns.
 
-They work on whole blocks of objects at once, and never wait for the device.
+To add one, write a dataclass like those below, and list it in `ASSIGNERS`. Its fields are its
+arguments in a config.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from .batching import blocks, group_argmax, may_count, take
+from .boxes import box_centres, box_sizes, contains, iou
 from .point_sets import Grid
+from .targets import Targets
 
 NEGATIVE, IGNORED = -1, -2
 
-# Object-cell pairs in one block. This bounds memory, and on a CPU keeps the work in cache.
-_CPU_PAIRS, _GPU_PAIRS = 2**18, 2**24
-
-
-class Scene(NamedTuple):
-    """One image: its own N cells with a box each, and its G > 0 objects."""
-
-    grid: Grid
-    cell_boxes: Tensor  # (N, 4)
-    boxes: Tensor  # (G, 4)
-
-    def blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the objects a block at a time, as their indices (g,) and boxes (g, 4)."""
-        pairs = _CPU_PAIRS if self.boxes.is_cpu else _GPU_PAIRS
-        size = max(pairs // len(self.cell_boxes), 1)
-        index = torch.arange(len(self.boxes), device=self.boxes.device)
-        return zip(index.split(size), self.boxes.split(size), strict=True)
-
 
 class Assigner(Protocol):
-    """Gives each cell (N,) its object's index, `NEGATIVE` or `IGNORED`."""
+    """Works on the whole batch, a block of objects at a time, and reads no value on the host."""
 
-    def __call__(self, scene: Scene) -> Tensor: ...
+    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+        """Give `assigned_gt` (B, N): an object's index in its image, `NEGATIVE` or `IGNORED`.
 
+        `priors` (B, N, 4) has a box for each cell. Those of cells past an image's own size, like
+        the boxes of padded objects, are all zero.
+        """
 
-class Claims(NamedTuple):
-    """Bids of objects for cells, all of one shape. A bid of minus infinity is void."""
-
-    objects: Tensor
-    cells: Tensor
-    bids: Tensor
-
-
-def centres(boxes: Tensor) -> Tensor:
-    """The centres (..., 2) of boxes (..., 4)."""
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
+    def max_positives(self, grid: Grid) -> int | None:
+        """The most cells that one object can get, or None if there is no limit."""
 
 
-def iou(first: Tensor, second: Tensor) -> Tensor:
-    """The IoU of boxes (..., 4) that broadcast against each other, with no gradient.
-
-    mmdet's function gives the same values, but interleaves x and y, which is several times slower.
-    """
-    a, b = (boxes.detach().movedim(-1, 0).contiguous() for boxes in (first, second))
-    shared = torch.minimum(a[2], b[2]).sub_(torch.maximum(a[0], b[0])).clamp_(min=0)
-    shared *= torch.minimum(a[3], b[3]).sub_(torch.maximum(a[1], b[1])).clamp_(min=0)
-    union = ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])).sub_(shared)
-    return shared.div_(union.clamp_(min=1e-6))
+def _resolve_conflicts(cells: Tensor, scores: Tensor, count: int) -> Tensor:
+    """Each object scores k cells (B, G, k). Give each cell to its best, and on a tie the first."""
+    best = group_argmax(cells.flatten(1), scores.flatten(1), count)
+    return torch.where(best >= 0, best // cells.shape[2], NEGATIVE)
 
 
-def _settle(claims: list[Claims], scene: Scene) -> Tensor:
-    """Give each cell to its highest bidder, and on a tie to the earliest object."""
-    flat = ([part.flatten() for part in torch.broadcast_tensors(*claim)] for claim in claims)
-    objects, cells, bids = (torch.cat(parts) for parts in zip(*flat, strict=True))
-    count, nobody = len(scene.cell_boxes), len(scene.boxes)
-    highest = bids.new_full((count,), -math.inf).scatter_reduce(0, cells, bids, "amax")
-    winners = torch.where((bids == highest[cells]) & (bids > -math.inf), objects, nobody)
-    owners = objects.new_full((count,), nobody).scatter_reduce(0, cells, winners, "amin")
-    return torch.where(owners == nobody, NEGATIVE, owners)
-
-
-def _inside(points: Tensor, boxes: Tensor) -> Tensor:
-    """Whether points (..., 2) lie more than 0.01 pixels inside boxes (..., 4)."""
-    x, y = points.unbind(-1)
-    left, top, right, bottom = boxes.unbind(-1)
-    return torch.minimum(x - left, right - x).minimum(torch.minimum(y - top, bottom - y)) > 0.01
+def _nearest(distance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The least distances (B, g, count) and their cells. Cells past an image's size are at inf."""
+    least, inds = distance.topk(count, largest=False)
+    padded = distance[..., -1:].isinf()
+    if may_count(padded) and padded.any():
+        # On a CPU, which of two equal cells `topk` takes depends on the length of the row, and
+        # mmdet's rows hold an image's own cells alone. The few tied rows are redone in that form.
+        tied = padded & ((distance <= least[..., -1:]).sum(dim=2, keepdim=True) > count)
+        for image, gt, _ in (tied & least[..., -1:].isfinite()).nonzero().tolist():
+            (own,) = distance[image, gt].isfinite().nonzero(as_tuple=True)
+            inds[image, gt] = own[distance[image, gt, own].topk(count, largest=False).indices]
+    return least, inds
 
 
 @dataclass(frozen=True)
 class PointAssigner:
-    """Each object claims the `pos_num` cells nearest its centre, on the level that suits its size.
+    """Each object takes the `pos_num` cells nearest its centre, on the level that suits its size.
 
     That level's stride is the object's size over `scale`, rounded down to a power of two.
     """
@@ -93,28 +63,34 @@ class PointAssigner:
     scale: float = 4
     pos_num: int = 3
 
-    def __call__(self, scene: Scene) -> Tensor:
-        grid, claims = scene.grid, []
-        middle = centres(scene.boxes)
-        size = (scene.boxes[:, 2:] - scene.boxes[:, :2]).clamp(min=1e-6)
-        octave = (size / self.scale).log2().mean(dim=1).trunc()
-        home = torch.zeros_like(octave, dtype=torch.long)
-        for stride in grid.strides[1:]:
-            home += octave >= int(math.log2(stride))
+    def max_positives(self, grid: Grid) -> int:
+        return self.pos_num
 
-        objects = torch.arange(len(size), device=size.device)[:, None]
-        for number, (level, shape) in enumerate(zip(grid.levels, grid.sizes, strict=True)):
-            cells = grid.centres[level].view(*shape, 2)
-            across = ((cells[0, :, 0] - middle[:, :1]) / size[:, :1]).square()
-            down = ((cells[:, 0, 1] - middle[:, 1:]) / size[:, 1:]).square()
-            step = max((_CPU_PAIRS if size.is_cpu else _GPU_PAIRS) // math.prod(shape), 1)
-            for block in (slice(i, i + step) for i in range(0, len(size), step)):
-                # `topk` over the whole level breaks ties between cells as mmdet's does.
-                distance = (down[block, :, None] + across[block, None]).flatten(1).sqrt_()
-                least, nearest = distance.topk(min(self.pos_num, math.prod(shape)), largest=False)
-                bids = torch.where(home[block, None] == number, -least, -math.inf)
-                claims.append(Claims(objects[block], nearest + level.start, bids))
-        return _settle(claims, scene)
+    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+        centres, sizes = box_centres(targets.boxes), box_sizes(targets.boxes).clamp(min=1e-6)
+        octave = (sizes / self.scale).log2().mean(dim=-1).trunc()
+        gt_level = torch.zeros_like(targets.labels)
+        for number, stride in enumerate(grid.strides[1:], start=1):
+            gt_level = torch.where(octave >= int(math.log2(stride)), number, gt_level)
+
+        def squares(axis: int, positions: Tensor) -> Tensor:
+            """Squared distances (B, G, n) along one axis, in object sizes."""
+            found = ((positions - centres[..., axis, None]) / sizes[..., axis, None]).square()
+            return found.masked_fill(positions >= targets.pad_sizes[:, axis, None, None], math.inf)
+
+        cells, scores = [], []
+        for number, (level, shape) in enumerate(zip(grid.levels, grid.shapes, strict=True)):
+            positions, count = grid.centres[level].view(*shape, 2), shape[0] * shape[1]
+            across, down = squares(0, positions[0, :, 0]), squares(1, positions[:, 0, 1])
+            nearest = []
+            for block in blocks(targets.boxes, count):
+                distance = (down[:, block, :, None] + across[:, block, None]).flatten(2).sqrt_()
+                nearest.append(_nearest(distance, min(self.pos_num, count)))
+            cells.append(torch.cat([inds for _, inds in nearest], dim=1) + level.start)
+            distance = torch.cat([least for least, _ in nearest], dim=1)
+            on_level = targets.valid & (gt_level == number)
+            scores.append(torch.where(on_level[..., None], -distance, -math.inf))
+        return _resolve_conflicts(torch.cat(cells, 2), torch.cat(scores, 2), len(grid.centres))
 
 
 @dataclass(frozen=True)
@@ -130,29 +106,36 @@ class MaxIoUAssigner:
     gt_max_assign_all: bool = True
     match_low_quality: bool = True
 
-    def __call__(self, scene: Scene) -> Tensor:
-        cell_boxes = scene.cell_boxes.T.contiguous().T  # spares `iou` a copy for every block
-        best = cell_boxes.new_zeros(len(cell_boxes))
-        owners = torch.zeros_like(best, dtype=torch.long)
-        taken = torch.zeros_like(best)  # one more than the last object whose best cell this is
-        for objects, boxes in scene.blocks():
-            overlap = iou(boxes[:, None], cell_boxes[None])
-            value, index = overlap.max(dim=0)
-            owners = torch.where(value > best, objects[index], owners)
-            best = torch.maximum(best, value)
-            if self.match_low_quality:
-                peak = overlap.amax(dim=1, keepdim=True)
-                mark = (objects[:, None] + 1.0) * ((peak >= self.min_pos_iou) & (peak > 0))
-                if self.gt_max_assign_all:
-                    taken = taken.maximum(overlap.eq_(peak).mul_(mark).amax(dim=0))
-                else:
-                    taken = taken.scatter_reduce(0, overlap.argmax(dim=1), mark[:, 0], "amax")
+    def max_positives(self, grid: Grid) -> None:
+        return None
+
+    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+        priors = priors.movedim(-1, 0).contiguous().movedim(0, -1)  # spares `iou` a copy a block
+        max_iou = priors.new_zeros(priors.shape[:2])
+        best_gt = torch.zeros_like(max_iou, dtype=torch.long)
+        forced_gt = torch.full_like(max_iou, NEGATIVE, dtype=torch.int)
+        gt_inds = torch.arange(targets.boxes.shape[1], device=priors.device, dtype=torch.int)
+        for block in blocks(targets.boxes, len(grid.centres)):
+            overlaps = iou(targets.boxes[:, block, None], priors[:, None])  # (B, g, N)
+            values, inds = overlaps.max(dim=1)
+            best_gt = torch.where(values > max_iou, inds + block.start, best_gt)
+            max_iou = torch.maximum(max_iou, values)
+            if not self.match_low_quality:
+                continue
+            # Where objects share a best cell, the last one has it.
+            peak = overlaps.amax(dim=2)
+            takers = torch.where((peak >= self.min_pos_iou) & (peak > 0), gt_inds[block], NEGATIVE)
+            if self.gt_max_assign_all:
+                forced = torch.where(overlaps == peak[..., None], takers[..., None], NEGATIVE)
+                forced_gt = forced_gt.maximum(forced.amax(dim=1))
+            else:
+                forced_gt = forced_gt.scatter_reduce(1, overlaps.argmax(dim=2), takers, "amax")
 
         limits = self.neg_iou_thr
-        low, high = limits if isinstance(limits, tuple | list) else (0, limits)
-        rest = torch.where((best >= low) & (best < high), NEGATIVE, IGNORED)
-        owners = torch.where((best >= self.pos_iou_thr) & (best > 0), owners, rest)
-        return torch.where(taken > 0, taken.long() - 1, owners)
+        low, high = limits if isinstance(limits, (tuple, list)) else (0, limits)
+        rest = torch.where((max_iou >= low) & (max_iou < high), NEGATIVE, IGNORED)
+        assigned_gt = torch.where((max_iou >= self.pos_iou_thr) & (max_iou > 0), best_gt, rest)
+        return torch.where(forced_gt >= 0, forced_gt, assigned_gt)
 
 
 @dataclass(frozen=True)
@@ -165,22 +148,33 @@ class ATSSAssigner:
 
     topk: int = 9
 
-    def __call__(self, scene: Scene) -> Tensor:
-        middles, claims = centres(scene.cell_boxes), []
-        x, y = middles.T.contiguous()
-        for objects, boxes in scene.blocks():
-            target = centres(boxes)
-            distance = ((x - target[:, :1]).square_() + (y - target[:, 1:]).square_()).sqrt_()
+    def max_positives(self, grid: Grid) -> int:
+        return self.topk * len(grid.strides)
+
+    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+        own_cells, centres = grid.within(targets.pad_sizes), box_centres(priors)
+        x, y = (torch.where(own_cells, axis, math.inf)[:, None] for axis in centres.unbind(-1))
+        gt_x, gt_y = box_centres(targets.boxes)[:, :, None].unbind(-1)
+        nearest = []
+        for block in blocks(targets.boxes, len(grid.centres)):
+            distance = ((x - gt_x[:, block]).square_() + (y - gt_y[:, block]).square_()).sqrt_()
             per_level = []
-            for level in scene.grid.levels:
+            for level in grid.levels:
                 count = min(self.topk, level.stop - level.start)
-                per_level.append(distance[:, level].topk(count, largest=False)[1] + level.start)
-            cells = torch.cat(per_level, dim=1)
-            overlap = iou(boxes[:, None], scene.cell_boxes[cells])
-            bar = overlap.mean(dim=1, keepdim=True) + overlap.std(dim=1, keepdim=True)
-            chosen = (overlap >= bar) & _inside(middles[cells], boxes[:, None])
-            claims.append(Claims(objects[:, None], cells, torch.where(chosen, overlap, -math.inf)))
-        return _settle(claims, scene)
+                per_level.append(distance[..., level].topk(count, largest=False)[1] + level.start)
+            nearest.append(torch.cat(per_level, dim=2))
+        cells = torch.cat(nearest, dim=1)  # (B, G, k)
+
+        # A small image may have fewer than `topk` cells on a level. The others do not count.
+        counted, gt_boxes = take(own_cells, cells), targets.boxes[:, :, None]
+        overlaps = iou(gt_boxes, take(priors, cells))
+        total = counted.sum(dim=2, keepdim=True)
+        mean = overlaps.sum(dim=2, keepdim=True) / total
+        spread = torch.where(counted, overlaps - mean, 0).square().sum(dim=2, keepdim=True)
+        positive = counted & (overlaps >= mean + (spread / (total - 1)).sqrt())
+        positive = positive & contains(gt_boxes, take(centres, cells))
+        scores = torch.where(positive, overlaps, -math.inf)
+        return _resolve_conflicts(cells, scores, len(grid.centres))
 
 
 ASSIGNERS: dict[str, type[Assigner]] = {

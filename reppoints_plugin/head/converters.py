@@ -1,12 +1,31 @@
 """Converters turn point sets (..., K, 2) into boxes (..., 4), as (x1, y1, x2, y2)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-Converter = Callable[[Tensor], Tensor]
+
+@dataclass(frozen=True)
+class Converter:
+    """A way from points to a box, with all that the head must know of it."""
+
+    # Takes the points, then each parameter. It must follow a shift or a scaling along an axis.
+    to_boxes: Callable[..., Tensor]
+    # What it learns, with the first values. The head stores them under these names.
+    parameters: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    needs_spread: bool = False  # one point alone gives no box
+    encloses_points: bool = False  # a grid on a box converts back to that box
+    corner_points: bool = False  # points 0 and 1 are the top left and bottom right corners
+
+    def mirror(self, points: Tensor, width: float) -> Tensor:
+        """Flip point sets across an image, so that they convert to the flipped box."""
+        x, y = width - points[..., 0], points[..., 1]
+        if self.corner_points:
+            x = torch.cat([x[..., :2].flip(-1), x[..., 2:]], dim=-1)
+        return torch.stack([x, y], dim=-1)
 
 
 def moment_boxes(points: Tensor, log_scale: Tensor) -> Tensor:
@@ -33,30 +52,16 @@ def corner_boxes(points: Tensor) -> Tensor:
     return points[..., :2, :].flatten(-2)
 
 
-# `moment` is not here, as it needs the head's learned scale.
-CONVERTERS: dict[str, Converter] = {
-    "minmax": minmax_boxes,
-    "partial_minmax": partial_minmax_boxes,
-    "exact_minmax": corner_boxes,
+CONVERTERS = {
+    "moment": Converter(moment_boxes, dict(moment_transfer=(0.0, 0.0)), needs_spread=True),
+    "minmax": Converter(minmax_boxes, encloses_points=True),
+    "partial_minmax": Converter(partial_minmax_boxes),
+    "exact_minmax": Converter(corner_boxes, needs_spread=True, corner_points=True),
 }
 
 
-def register_converter(name: str, converter: Converter) -> None:
-    """Make `converter` available as `transform_method=name`.
-
-    Shifting or scaling the points along an axis must shift or scale their box likewise.
-    """
-    if name == "moment" or name in CONVERTERS:
+def register_converter(name: str, converter: Converter | Callable[[Tensor], Tensor]) -> None:
+    """Make a converter, or a plain function of the points, available as `transform_method=name`."""
+    if name in CONVERTERS:
         raise ValueError(f"A converter named {name!r} exists. Choose another name.")
-    CONVERTERS[name] = converter
-
-
-def carried(points: Tensor, old: Tensor, new: Tensor) -> Tensor:
-    """Move points (M, K, 2) by the shift and stretch that takes boxes `old` to `new`."""
-    stretch = (new[:, 2:] - new[:, :2]) / (old[:, 2:] - old[:, :2]).clamp(min=1e-6)
-    return new[:, None, :2] + (points - old[:, None, :2]) * stretch[:, None]
-
-
-def scale_gradient(value: Tensor, factor: float) -> Tensor:
-    """Give the same value, with only `factor` of the gradient flowing back through it."""
-    return value.detach() + factor * (value - value.detach()) if value.requires_grad else value
+    CONVERTERS[name] = converter if isinstance(converter, Converter) else Converter(converter)

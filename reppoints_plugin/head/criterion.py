@@ -1,17 +1,19 @@
 """From predictions and labels to losses."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
-from mmdet.models.losses import QualityFocalLoss
 from torch import Tensor, nn
 
 from ..errors import UserError
-from .assigners import IGNORED, iou
-from .converters import Converter
-from .point_sets import FirstPass, Objects
+from .assigners import IGNORED
+from .batching import select
+from .boxes import iou
+from .losses import box_loss, class_loss
+from .point_sets import FirstPass
 from .stages import Stage
+from .targets import Targets
 from .verification.losses import verification_losses
 
 
@@ -37,62 +39,72 @@ class Criterion(nn.Module):
         self.base_scale = base_scale
 
     def forward(
-        self, first: FirstPass, batch: list[Objects], to_boxes: Converter
+        self,
+        first: FirstPass,
+        targets: Targets,
+        refine: Callable[[FirstPass, Tensor], Tensor],
+        to_boxes: Callable[[Tensor], Tensor],
     ) -> dict[str, Tensor]:
         """Give one scalar for each loss."""
         grid, logits = first.grid, first.logits
-        images, cells = logits.shape[:2]
-        boxes = torch.cat([objects.boxes for objects in batch])
-        labels = torch.cat([objects.labels for objects in batch])
         unit = self.base_scale * grid.cell_strides[:, None]
-
-        def box_loss(loss: nn.Module, predicted: Tensor, owners: Tensor, where: Tensor) -> Tensor:
-            scale = unit[where % cells]
-            target = boxes[owners.flatten()[where]] / scale
-            weight = torch.ones_like(target)
-            return loss(predicted / scale, target, weight, avg_factor=_divisor(owners))
 
         # Before any point has moved, a cell stands for a square around it.
         squares = torch.cat([grid.centres - unit / 2, grid.centres + unit / 2], dim=1)
-        owners = self.init_stage(grid, squares.expand(images, -1, -1), batch)
-        where = _positives(owners)
-        initial = to_boxes(first.initial.flatten(0, 1)[where])
-        loss_init = box_loss(self.loss_init, initial, owners, where)
+        assigned_gt = self.init_stage(grid, squares.expand(len(logits), -1, -1), targets)
+        pos = _Positives.of(assigned_gt, targets, self.init_stage.max_positives(grid, targets))
+        boxes = pos.boxes(first.initial.flatten(0, 1).index_select(0, pos.inds), to_boxes)
+        loss_init = pos.box_loss(self.loss_init, boxes, unit)
 
         with torch.no_grad():
-            owners = self.refine_stage(grid, to_boxes(first.initial), batch)
-        where = _positives(owners)
-        refined = to_boxes(first.refine(where))
-        matched = owners.flatten()[where]
+            assigned_gt = self.refine_stage(grid, to_boxes(first.initial), targets)
+        pos = _Positives.of(assigned_gt, targets, self.refine_stage.max_positives(grid, targets))
+        boxes = pos.boxes(refine(first, pos.inds), to_boxes)
+
+        positive = assigned_gt >= 0
+        labels = targets.labels.gather(1, assigned_gt.clamp(min=0))
+        labels = torch.where(positive, labels, self.num_classes).flatten()
+        weight = (assigned_gt != IGNORED).to(logits.dtype)
+        if self.refine_stage.pos_weight > 0:
+            weight = weight.masked_fill(positive, self.refine_stage.pos_weight)
+        overlap = iou(boxes, pos.gt_boxes).to(logits.dtype)
+        quality = overlap.new_zeros(len(labels)).scatter(0, pos.inds, overlap.where(pos.mask, 0))
+        per_cell = logits.flatten(0, 1), labels, quality, weight.flatten()
         losses = dict(
-            loss_cls=self._class_loss(
-                logits.flatten(0, 1), owners, where, labels[matched], iou(refined, boxes[matched])
-            ),
+            loss_cls=class_loss(self.loss_cls, *per_cell, pos.avg_factor),
             loss_pts_init=loss_init,
-            loss_pts_refine=box_loss(self.loss_refine, refined, owners, where),
+            loss_pts_refine=pos.box_loss(self.loss_refine, boxes, unit),
         )
         if first.evidence is not None:
-            losses.update(verification_losses(first.evidence, grid, batch))
+            losses.update(verification_losses(first.evidence, grid, targets))
         return losses
 
-    def _class_loss(
-        self, logits: Tensor, owners: Tensor, where: Tensor, labels: Tensor, overlap: Tensor
-    ) -> Tensor:
-        """Score all cells, given the positives' positions, labels and IoU with their objects."""
-        weight = (owners != IGNORED).flatten().to(logits.dtype)
-        if self.refine_stage.pos_weight > 0:
-            weight[where] = self.refine_stage.pos_weight
-        target: Any = labels.new_full((len(logits),), self.num_classes).index_put((where,), labels)
-        if isinstance(self.loss_cls, QualityFocalLoss):
-            target = (target, torch.zeros_like(weight).index_put((where,), overlap))
-        return self.loss_cls(logits, target, weight, avg_factor=_divisor(owners))
 
+class _Positives(NamedTuple):
+    """M cells of a batch, among which are all its positives."""
 
-def _positives(owners: Tensor) -> Tensor:
-    """The positive cells' flat positions. Their number is the one thing the host waits for."""
-    return (owners >= 0).flatten().nonzero()[:, 0]
+    inds: Tensor  # (M,), each image · N + cell
+    mask: Tensor  # (M,), true for the positives
+    gt_boxes: Tensor  # (M, 4)
+    avg_factor: Tensor  # the number of positives, with every image counting for at least one
 
+    @classmethod
+    def of(cls, assigned_gt: Tensor, targets: Targets, bound: int | None) -> "_Positives":
+        positive = assigned_gt >= 0
+        inds = select(positive.flatten(), bound)
+        mask, gt_inds = positive.flatten()[inds], assigned_gt.flatten()[inds].clamp(min=0)
+        gt_boxes = targets.boxes[inds // positive.shape[1], gt_inds]
+        # The other cells get a box on which any loss is finite, as zero times NaN is NaN.
+        filler = torch.arange(4, device=inds.device, dtype=gt_boxes.dtype)
+        gt_boxes = torch.where(mask[:, None], gt_boxes, filler)
+        return cls(inds, mask, gt_boxes, positive.sum(dim=1).clamp(min=1).sum())
 
-def _divisor(owners: Tensor) -> Tensor:
-    """The number of positives, with every image counting for at least one."""
-    return (owners >= 0).sum(dim=1).clamp(min=1).sum()
+    def boxes(self, points: Tensor, to_boxes: Callable[[Tensor], Tensor]) -> Tensor:
+        """The boxes of these cells' points (M, K, 2). Only positives pass a gradient back."""
+        points = torch.where(self.mask[:, None, None], points, 0)
+        return torch.where(self.mask[:, None], to_boxes(points), self.gt_boxes)
+
+    def box_loss(self, loss: nn.Module, boxes: Tensor, unit: Tensor) -> Tensor:
+        """Score their boxes, measured in each cell's `unit` (N, 1)."""
+        scale, weight = unit[self.inds % len(unit)], self.mask.to(boxes.dtype)
+        return box_loss(loss, boxes / scale, self.gt_boxes / scale, weight, self.avg_factor)

@@ -6,18 +6,22 @@ from typing import Any
 
 import torch
 from mmdet.structures import DetDataSample
-from mmdet.structures.bbox import get_box_tensor
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..ops.devices import autocast, autocast_dtype
 from ..registry import MODELS
 from . import postprocess
-from .converters import CONVERTERS, moment_boxes, scale_gradient
+from .batching import may_count, select, take
+from .boxes import clip_boxes
+from .converters import CONVERTERS, Converter
 from .criterion import Criterion
-from .network import RepPointsNetwork
-from .point_sets import FirstPass, Objects
+from .network import RepPointsNetwork, scale_gradient
+from .point_sets import Candidates, FirstPass
+from .targets import Targets, image_sizes, pad_sizes, pad_targets
+from .verification.joint import snap_corners
 
 _FOCAL = dict(type="FocalLoss", use_sigmoid=True, gamma=2.0, alpha=0.25, loss_weight=1.0)
 _INIT_BOX = dict(type="SmoothL1Loss", beta=1 / 9, loss_weight=0.5)
@@ -77,12 +81,12 @@ class RepPointsHead(RepPointsNetwork):
             raise UserError(f"RepPointsHead has no argument {sorted(unknown)}. Check the spelling.")
         if inert:
             warnings.warn(f"RepPointsHead ignores {sorted(inert)}, as mmdet's does.", stacklevel=2)
-        _check_converter(transform_method, num_points, use_grid_points, verification)
+        converter = _converter(transform_method, num_points, use_grid_points, verification)
         class_loss = MODELS.build(loss_cls)
         self.use_sigmoid_cls = getattr(class_loss, "use_sigmoid", True)
         super().__init__(
             num_classes=num_classes,
-            num_logits=num_classes + (not self.use_sigmoid_cls),
+            num_logits=num_classes if self.use_sigmoid_cls else num_classes + 1,
             in_channels=in_channels,
             feat_channels=feat_channels,
             point_feat_channels=point_feat_channels,
@@ -102,8 +106,8 @@ class RepPointsHead(RepPointsNetwork):
         )
         self.transform_method = transform_method
         self.moment_mul = moment_mul
-        if transform_method == "moment":
-            self.moment_transfer = nn.Parameter(torch.zeros(2))
+        for name, values in converter.parameters.items():  # here, where mmdet's keys have them
+            self.register_parameter(name, nn.Parameter(torch.tensor(values)))
         postprocess.check_test_cfg(test_cfg or {})
         self.test_cfg = ConfigDict({**postprocess.TEST_DEFAULTS, **(test_cfg or {})})
         self.criterion = None
@@ -111,111 +115,128 @@ class RepPointsHead(RepPointsNetwork):
             losses = class_loss, MODELS.build(loss_bbox_init), MODELS.build(loss_bbox_refine)
             self.criterion = Criterion(train_cfg, *losses, num_classes, point_base_scale)
 
+    @property
+    def converter(self) -> Converter:
+        """The converter that `transform_method` names."""
+        return CONVERTERS[self.transform_method]
+
     def to_boxes(self, points: Tensor) -> Tensor:
         """Convert point sets (..., K, 2) to boxes (..., 4)."""
-        if self.transform_method == "moment":
-            return moment_boxes(points, scale_gradient(self.moment_transfer, self.moment_mul))
-        return CONVERTERS[self.transform_method](points)
+        learned = [getattr(self, name) for name in self.converter.parameters]
+        slowed = [scale_gradient(parameter, self.moment_mul) for parameter in learned]
+        return self.converter.to_boxes(points, *slowed)
 
     def mirror(self, points: Tensor, width: float) -> Tensor:
         """Flip point sets (..., K, 2) across an image, so that they convert to the flipped box."""
-        x, y = width - points[..., 0], points[..., 1]
-        if self.transform_method == "exact_minmax":
-            x = torch.cat([x[..., :2].flip(-1), x[..., 2:]], dim=-1)
-        return torch.stack([x, y], dim=-1)
+        return self.converter.mirror(points, width)
 
     def loss(
         self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample]
     ) -> dict[str, Tensor]:
         """Give the losses of a batch."""
-        return self.loss_from(self.look(x, batch_data_samples), batch_data_samples)
+        self.check_strides(x, _batch_shape(batch_data_samples))
+        return self.loss_from(self.first_pass(x), pad_targets(batch_data_samples))
 
     def predict(
         self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample], rescale: bool = False
     ) -> list[InstanceData]:
         """Give each image's detections, with the fields of `Candidates`."""
-        return self.predict_from(self.look(x, batch_data_samples), batch_data_samples, rescale)
+        self.check_strides(x, _batch_shape(batch_data_samples))
+        return self.predict_from(self.first_pass(x), batch_data_samples, rescale)
 
-    def look(self, x: Sequence[Tensor], samples: list[DetDataSample]) -> FirstPass:
-        """Run the first pass, which can then serve both `loss_from` and `predict_from`."""
-        shapes = [sample.get("batch_input_shape") or _pad_shape(sample) for sample in samples]
-        _check_strides(x, self.point_strides, [max(shape[k] for shape in shapes) for k in (0, 1)])
-        return self.first_pass(x)
-
-    def loss_from(self, first: FirstPass, samples: list[DetDataSample]) -> dict[str, Tensor]:
+    def loss_from(self, first: FirstPass, targets: Targets) -> dict[str, Tensor]:
         """Give the losses of a first pass."""
         if self.criterion is None:
             raise UserError("The model has no train_cfg, so it has no loss. Set model.train_cfg.")
-        with torch.autocast(first.logits.device.type, enabled=False):
-            return self.criterion(first, [_objects(sample) for sample in samples], self.to_boxes)
+        device = first.logits.device
+        # On a GPU, refining may cover every cell, so it keeps the precision of the first pass.
+        mixed = None if device.type == "cpu" else autocast_dtype(device)
+
+        def refine(first: FirstPass, inds: Tensor) -> Tensor:
+            with autocast(device, mixed is not None, mixed):
+                return self.refine(first, inds)
+
+        with autocast(device, enabled=False):
+            return self.criterion(first, targets, refine, self.to_boxes)
 
     def predict_from(
         self, first: FirstPass, samples: list[DetDataSample], rescale: bool = False
     ) -> list[InstanceData]:
         """Give the detections of a first pass."""
-        chosen = []
-        for logits, sample in zip(first.logits, samples, strict=True):
-            own, index = first.grid.within(_pad_shape(sample))
-            scores = self.scores(logits[index])
-            cells, labels, scores = postprocess.best_pairs(
-                scores, own.levels, self.test_cfg.nms_pre
-            )
-            passed = scores > self.test_cfg.score_thr
-            chosen.append((index[cells[passed]], labels[passed], scores[passed]))
-        count = len(first.grid.centres)
-        where = torch.cat([pairs[0] + image * count for image, pairs in enumerate(chosen)])
-        where, repeats = where.unique(return_inverse=True)  # a cell may serve several classes
-        points = first.refine(where)[repeats].split([len(pairs[0]) for pairs in chosen])
+        sizes = image_sizes(samples, first.logits.device), pad_sizes(samples, first.logits.device)
+        found = self.candidates(first, *sizes, self.test_cfg.nms_pre, self.test_cfg.score_thr)
+        return self.detections(found, samples, rescale)
 
-        results = []
-        for image, sample in enumerate(samples):
-            size = first.logits.new_tensor(sample.img_shape[1::-1])
-            found = postprocess.decode(
-                first, image, chosen[image], points[image], self.to_boxes, size
-            )
-            if rescale:
-                found = postprocess.rescaled(found, size.new_tensor(sample.scale_factor))
-            results.append(postprocess.suppress(InstanceData(**found._asdict()), self.test_cfg))
-        return results
+    def candidates(
+        self,
+        first: FirstPass,
+        sizes: Tensor,
+        padded_sizes: Tensor,
+        nms_pre: int,
+        score_thr: float | Tensor,
+    ) -> Candidates:
+        """Refine each level's best pairs of cell and class, and give them as (B, M, ...).
+
+        The sizes (B, 2) are each image's (width, height), without and with its own padding. The
+        result has every pair above `score_thr`, and others, so that M > 0 is the same for all.
+        """
+        grid, scores = first.grid, self.scores(first.logits)
+        scores = torch.where(grid.within(padded_sizes)[..., None], scores, -1)
+        pairs = postprocess.best_pairs(scores, grid.levels, nms_pre)
+        if may_count(scores):
+            pairs = pairs.gather(1, select(scores.flatten(1).gather(1, pairs) > score_thr))
+        cells, labels = pairs // scores.shape[2], pairs % scores.shape[2]
+        first_cells = torch.arange(cells.shape[0], device=cells.device) * scores.shape[1]
+        points = self.refine(first, (first_cells[:, None] + cells).flatten())
+        points = points.view(cells.shape[0], -1, self.num_points, 2)
+        if first.evidence is not None:
+            points = snap_corners(points, cells, first.evidence, grid, sizes)
+        boxes = clip_boxes(self.to_boxes(points), sizes[:, None])
+        scores, initial = scores.flatten(1).gather(1, pairs), take(first.initial, cells)
+        return Candidates(boxes, scores, labels, points, initial, grid.centres[cells])
+
+    def detections(
+        self, found: Candidates, samples: list[DetDataSample], rescale: bool
+    ) -> list[InstanceData]:
+        """Keep the best of each image's candidates."""
+        return [
+            postprocess.final_detections(found.at(image), sample, rescale, self.test_cfg)
+            for image, sample in enumerate(samples)
+        ]
 
     def scores(self, logits: Tensor) -> Tensor:
         """Turn logits into one score for each class."""
         return logits.sigmoid() if self.use_sigmoid_cls else logits.softmax(dim=-1)[..., :-1]
 
+    def check_strides(self, maps: Sequence[Tensor], shape: Sequence[int]) -> None:
+        """Refuse maps that `point_strides` does not describe, for an input of (height, width)."""
+        sizes, strides = [tuple(level.shape[2:]) for level in maps], self.point_strides
+        if len(sizes) != len(strides) or any(
+            abs(cells - pixels / stride) > 1
+            for size, stride in zip(sizes, strides, strict=True)
+            for cells, pixels in zip(size, shape, strict=True)
+        ):
+            found = [round(max(shape) / max(size)) for size in sizes]
+            raise UserError(
+                f"point_strides is {list(strides)}, but a {shape[0]}x{shape[1]} input gives maps "
+                f"of {sizes}, whose strides are about {found}. Set point_strides to match the neck."
+            )
 
-def _pad_shape(sample: DetDataSample) -> Sequence[int]:
-    # mmdet's preprocessor sets it. A sample made by hand may have only its image's size.
-    return sample.get("pad_shape") or sample.img_shape
+
+def _batch_shape(samples: list[DetDataSample]) -> list[int]:
+    shapes = [s.get("batch_input_shape") or s.get("pad_shape") or s.img_shape for s in samples]
+    return [max(shape[axis] for shape in shapes) for axis in (0, 1)]
 
 
-def _objects(sample: DetDataSample) -> Objects:
-    boxes = get_box_tensor(sample.gt_instances.bboxes)
-    ignored = sample.get("ignored_instances")
-    crowds = get_box_tensor(ignored.bboxes) if ignored else boxes[:0]
-    return Objects(boxes, sample.gt_instances.labels, crowds, _pad_shape(sample))
-
-
-def _check_converter(method: str, points: int, on_grid: bool, verification: bool) -> None:
-    if method != "moment" and method not in CONVERTERS:
-        names = ", ".join(["moment", *CONVERTERS])
+def _converter(method: str, points: int, on_grid: bool, verification: bool) -> Converter:
+    if method not in CONVERTERS:
+        names = ", ".join(CONVERTERS)
         raise UserError(f"transform_method={method!r} is unknown. Use one of {names}.")
-    if on_grid and method != "minmax":
+    converter = CONVERTERS[method]
+    if on_grid and not converter.encloses_points:
         raise UserError(f"use_grid_points needs transform_method='minmax', not {method!r}.")
-    if verification and method != "exact_minmax":
+    if verification and not converter.corner_points:
         raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
-    if points == 1 and (on_grid or method in ("moment", "exact_minmax")):
+    if points == 1 and (on_grid or converter.needs_spread):
         raise UserError(f"One point gives {method!r} no box. Set num_points to 9 or more.")
-
-
-def _check_strides(maps: Sequence[Tensor], strides: Sequence[int], shape: Sequence[int]) -> None:
-    sizes = [tuple(level.shape[2:]) for level in maps]
-    if len(sizes) != len(strides) or any(
-        abs(cells - pixels / stride) > 1
-        for size, stride in zip(sizes, strides, strict=True)
-        for cells, pixels in zip(size, shape, strict=True)
-    ):
-        found = [round(max(shape) / max(size)) for size in sizes]
-        raise UserError(
-            f"point_strides is {list(strides)}, but a {shape[0]}x{shape[1]} input gives maps of "
-            f"{sizes}, whose strides are about {found}. Set point_strides to match the neck."
-        )
+    return converter

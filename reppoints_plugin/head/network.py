@@ -1,7 +1,7 @@
 """The head's layers. They know nothing of targets, losses or suppression."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from ..errors import UserError
 from ..ops.deform_conv import DeformConv2d
+from ..ops.devices import autocast
 from ..ops.group_norm import speed_up_group_norm
 from ..ops.sampling import Taps, bilinear_taps, to_rows
-from .converters import scale_gradient
 from .point_sets import FirstPass, Grid, PointSets
 from .verification.layers import EVIDENCE_CHANNELS, Verification
 
@@ -78,7 +78,7 @@ class RepPointsNetwork(BaseModule):
             return ResidualTower(*layers) if residual_towers else nn.Sequential(*layers)
 
         def deformable() -> DeformConv2d:
-            inputs = feat_channels + EVIDENCE_CHANNELS * verification
+            inputs = feat_channels + (EVIDENCE_CHANNELS if verification else 0)
             return DeformConv2d(inputs, point_feat_channels, side, 1, side // 2, backend=backend)
 
         outputs = 4 if use_grid_points else 2 * num_points
@@ -115,19 +115,18 @@ class RepPointsNetwork(BaseModule):
         """Predict at every cell, in training and in evaluation alike."""
         first = self.first_pass(feats)
         everywhere = torch.arange(first.logits.shape[:2].numel(), device=first.logits.device)
-        return PointSets(
-            first.logits, first.initial, first.refine(everywhere).view_as(first.initial)
-        )
+        refined = self.refine(first, everywhere).view_as(first.initial)
+        return PointSets(first.logits, first.initial, refined)
 
-    def first_pass(self, feats: Sequence[Tensor]) -> FirstPass:
-        """Predict the classes and the initial points at every cell."""
+    def first_pass(self, feats: Sequence[Tensor], extent: Tensor | None = None) -> FirstPass:
+        """Predict the classes and the initial points at every cell. See `Grid.of` for `extent`."""
         if len(feats) != len(self.point_strides):
             raise UserError(
                 f"point_strides is {list(self.point_strides)}, but the neck gives {len(feats)} "
                 "feature maps. Give one stride for each map."
             )
-        grid = Grid.of(feats, self.point_strides)
-        if feats[0].is_cpu and type(self.cls_convs[0].conv) is nn.Conv2d:
+        grid = Grid.of(feats, self.point_strides, extent)
+        if type(self.cls_convs[0].conv) is nn.Conv2d:
             feats = [level.contiguous(memory_format=torch.channels_last) for level in feats]
         class_maps = [self.cls_convs(level) for level in feats]
         init_maps = refine_maps = [self.reg_convs(level) for level in feats]
@@ -137,25 +136,26 @@ class RepPointsNetwork(BaseModule):
 
         hidden = to_rows([self.reppoints_pts_init_conv(level).relu_() for level in init_maps])
         initial = self._move(self._start(), _output(self.reppoints_pts_init_out, hidden))
-        deform = self._steer(grid, scale_gradient(initial, self.gradient_mul))
-        hidden = deform(self.reppoints_cls_conv, class_maps, None).relu()
-        logits = _output(self.reppoints_cls_out, hidden)
-
-        def refine(where: Tensor) -> Tensor:
-            hidden = deform(self.reppoints_pts_refine_conv, refine_maps, where).relu()
-            start = initial.detach().flatten(0, 1)[where]
-            refined = self._move(start, _output(self.reppoints_pts_refine_out, hidden))
-            cell = where % grid.centres.shape[0]
-            return grid.centres[cell, None] + grid.cell_strides[cell, None, None] * refined
-
+        offsets = scale_gradient(initial, self.gradient_mul)
+        hidden = self._deform(self.reppoints_cls_conv, class_maps, grid, offsets, None).relu()
+        logits = _output(self.reppoints_cls_out, hidden).view(*initial.shape[:2], -1)
         points = grid.centres[:, None] + grid.cell_strides[:, None, None] * initial
-        logits = logits.view(initial.shape[0], initial.shape[1], -1)
-        return FirstPass(grid, logits, points, refine, evidence)
+        return FirstPass(grid, logits, points, offsets, refine_maps, evidence)
+
+    def refine(self, first: FirstPass, inds: Tensor) -> Tensor:
+        """Give the refined points (M, K, 2) at `inds` (M,), each of which is image · N + cell."""
+        grid, layer = first.grid, self.reppoints_pts_refine_conv
+        hidden = self._deform(layer, first.refine_maps, grid, first.offsets, inds).relu()
+        start = first.offsets.detach().flatten(0, 1)[inds]
+        refined = self._move(start, _output(self.reppoints_pts_refine_out, hidden))
+        cells = inds % grid.centres.shape[0]
+        return grid.centres[cells, None] + grid.cell_strides[cells, None, None] * refined
 
     def _start(self) -> Tensor:
         """The points (K, 2) that the initial stage moves."""
-        spread = self.use_grid_points or not self.center_init
-        return self.lattice * (self.point_base_scale / 2 * spread)
+        if self.center_init and not self.use_grid_points:
+            return torch.zeros_like(self.lattice)
+        return self.lattice * (self.point_base_scale / 2)
 
     def _move(self, points: Tensor, output: Tensor) -> Tensor:
         """Apply an output layer's values to points (..., K, 2)."""
@@ -168,53 +168,51 @@ class RepPointsNetwork(BaseModule):
         centre = (low + high) / 2 + size * output[..., None, :2]
         return centre + self.lattice * size * output[..., None, 2:].exp() / 2
 
-    def _steer(
-        self, grid: Grid, offsets: Tensor
-    ) -> Callable[[DeformConv2d, Sequence[Tensor], Tensor | None], Tensor]:
-        """Give a function that runs a deformable layer with tap m at point m of `offsets`.
-
-        Its result has one row for each of the chosen positions, or for all of them.
-        """
-        if self.reppoints_cls_conv.gathers:
-            taps = _taps(grid, offsets)
-            return lambda layer, maps, where: layer.at(
-                to_rows(maps).flatten(0, 1), taps if where is None else taps.select(where)
-            )
-
+    def _deform(
+        self,
+        layer: DeformConv2d,
+        maps: Sequence[Tensor],
+        grid: Grid,
+        offsets: Tensor,
+        inds: Tensor | None,
+    ) -> Tensor:
+        """Run a deformable layer with tap m at point m of `offsets`, at `inds` or everywhere."""
+        if layer.gathers:
+            return layer.at(to_rows(maps).flatten(0, 1), _taps(grid, offsets, inds))
         # mmcv's kernel takes whole maps, and offsets from its regular grid, y first.
-        shifts = (offsets - self.lattice * self.reppoints_cls_conv.padding[0]).flip(-1).flatten(2)
-        shift_maps = [
-            shifts[:, level].transpose(1, 2).unflatten(2, size)
-            for level, size in zip(grid.levels, grid.sizes, strict=True)
+        shifts = (offsets - self.lattice * layer.padding[0]).flip(-1).flatten(2)
+        outputs = [
+            layer(level_map, shifts[:, level].transpose(1, 2).unflatten(2, shape))
+            for level_map, level, shape in zip(maps, grid.levels, grid.shapes, strict=True)
         ]
+        rows = to_rows(outputs).flatten(0, 1)
+        return rows if inds is None else rows[inds]
 
-        def dense(layer: DeformConv2d, maps: Sequence[Tensor], where: Tensor | None) -> Tensor:
-            rows = to_rows(list(map(layer, maps, shift_maps))).flatten(0, 1)
-            return rows if where is None else rows[where]
 
-        return dense
+def scale_gradient(value: Tensor, factor: float) -> Tensor:
+    """Give the same value, with only `factor` of the gradient flowing back through it."""
+    return value.detach() + factor * (value - value.detach()) if value.requires_grad else value
 
 
 def _as_list(value: Any) -> list:
     return [value] if isinstance(value, dict) else list(value or [])
 
 
-def _taps(grid: Grid, offsets: Tensor) -> Taps:
-    """Locate offsets (B, N, K, 2) in the table of all levels and images."""
-    template = grid.cell_strides.long()
-    facts = torch.cat(
-        [
-            torch.stack([template[level] * 0 + value for value in (*size, level.start)], dim=1)
-            for level, size in zip(grid.levels, grid.sizes, strict=True)
-        ]
-    )
-    height, width, first_cell = facts[:, None].unbind(-1)
-    images = torch.arange(offsets.shape[0], device=offsets.device).view(-1, 1, 1)
-    x, y = (offsets + (grid.centres / grid.cell_strides[:, None])[:, None]).unbind(-1)
-    return bilinear_taps(x, y, height, width, first_cell + images * offsets.shape[1])
+def _taps(grid: Grid, offsets: Tensor, inds: Tensor | None) -> Taps:
+    """Locate offsets (B, N, K, 2), or those at `inds`, in the table of all images and levels."""
+    count, offsets = offsets.shape[1], offsets.flatten(0, 1)
+    if inds is None:
+        inds = torch.arange(offsets.shape[0], device=offsets.device)
+    else:
+        offsets = offsets.index_select(0, inds)
+    cells = (inds % count)[:, None]
+    x, y = (offsets + (grid.centres / grid.cell_strides[:, None])[cells]).unbind(-1)
+    width, height = grid.level_sizes[cells].unbind(-1)
+    first_row = inds[:, None] - cells + grid.level_starts[cells]
+    return bilinear_taps(x, y, height, width, first_row, grid.level_widths[cells])
 
 
 def _output(layer: nn.Conv2d, rows: Tensor) -> Tensor:
     """Apply a 1x1 layer to rows in full precision: bf16 would blur points and tie scores."""
-    with torch.autocast(rows.device.type, enabled=False):
+    with autocast(rows.device, enabled=False):
         return F.linear(rows.to(layer.weight.dtype), layer.weight.flatten(1), layer.bias)

@@ -1,18 +1,18 @@
 """From predictions to detections that keep their points."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from mmcv.ops import batched_nms
+from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..errors import UserError
-from .converters import Converter
-from .point_sets import Candidates, FirstPass
-from .verification.joint import snap_corners
+from .boxes import large_enough
+from .point_sets import Candidates
+from .targets import sent
 
 TEST_DEFAULTS: dict[str, Any] = dict(
     nms_pre=1000,
@@ -32,41 +32,15 @@ def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
         raise UserError(f"test_cfg.nms.type={kind!r} is unknown. Use 'nms' or 'soft_nms'.")
 
 
-def best_pairs(scores: Tensor, levels: list[slice], nms_pre: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Give the cells, classes and values of each level's `nms_pre` best scores (N, C)."""
-    classes, chosen = scores.shape[1], []
+def best_pairs(scores: Tensor, levels: list[slice], nms_pre: int) -> Tensor:
+    """Choose each level's `nms_pre` best of scores (B, N, C), as cell · C + class (B, M)."""
+    chosen = []
     for level in levels:
-        flat = scores[level].flatten()
+        flat = scores[:, level].flatten(1)
         # The length of a slice, unlike `min`, follows the input in an exported graph.
-        count = (flat[:nms_pre] if nms_pre > 0 else flat).shape[0]
-        chosen.append(flat.topk(count).indices + level.start * classes)
-    pairs = torch.cat(chosen)
-    return pairs // classes, pairs % classes, scores.flatten()[pairs]
-
-
-def decode(
-    first: FirstPass,
-    image: int,
-    pairs: tuple[Tensor, Tensor, Tensor],
-    points: Tensor,
-    to_boxes: Converter,
-    size: Tensor,
-) -> Candidates:
-    """Turn one image's chosen (cells, classes, scores) and their refined points into boxes.
-
-    `size` is the image's (width, height) without padding.
-    """
-    cells, labels, scores = pairs
-    if first.evidence is not None:
-        points = snap_corners(points, cells, first.evidence, image, first.grid, size)
-    boxes = clipped(to_boxes(points), size)
-    initial, centres = first.initial[image][cells], first.grid.centres[cells]
-    return Candidates(boxes, scores, labels, points, initial, centres)
-
-
-def clipped(boxes: Tensor, size: Tensor) -> Tensor:
-    """Clip boxes (M, 4) to an image of `size` (width, height)."""
-    return boxes.clamp(min=0).minimum(size.repeat(2))
+        count = (flat[:, :nms_pre] if nms_pre > 0 else flat).shape[1]
+        chosen.append(flat.topk(count, dim=1).indices + level.start * scores.shape[2])
+    return torch.cat(chosen, dim=1)
 
 
 def rescaled(found: Candidates, scale_factor: Tensor) -> Candidates:
@@ -80,18 +54,24 @@ def rescaled(found: Candidates, scale_factor: Tensor) -> Candidates:
     )
 
 
-def large_enough(boxes: Tensor, min_size: float) -> Tensor:
-    """Which boxes (M, 4) are wider and higher than `min_size`; all, if that is negative."""
-    shorter_side = (boxes[:, 2:] - boxes[:, :2]).min(dim=1).values
-    return shorter_side > (min_size if min_size >= 0 else -math.inf)
+def final_detections(
+    found: Candidates, sample: DetDataSample, rescale: bool, test_cfg: Mapping[str, Any]
+) -> InstanceData:
+    """Apply the threshold and NMS to one image's candidates; with `rescale`, in its own pixels."""
+    found = found.at((found.scores > test_cfg["score_thr"]).nonzero()[:, 0])
+    if rescale:
+        found = rescaled(found, sent(sample.scale_factor, found.scores.device))
+    return suppress(InstanceData(**found._asdict()), test_cfg)
 
 
 def suppress(instances: InstanceData, test_cfg: Mapping[str, Any]) -> InstanceData:
     """Drop small boxes, then, unless `nms` is None, run NMS by class and keep the best."""
-    instances = instances[large_enough(instances.bboxes, test_cfg.get("min_bbox_size", -1))]
-    if test_cfg["nms"] is None or len(instances) == 0:
-        return instances
-    kept, index = batched_nms(instances.bboxes, instances.scores, instances.labels, test_cfg["nms"])
-    instances = instances[index]
-    instances.scores = kept[:, -1]  # Soft-NMS lowers them
-    return instances[: test_cfg["max_per_img"]] if test_cfg["max_per_img"] > 0 else instances
+    inds = large_enough(instances.bboxes, test_cfg.get("min_bbox_size", -1)).nonzero()[:, 0]
+    scores = instances.scores[inds]
+    if test_cfg["nms"] is not None and len(inds):
+        boxes, labels = instances.bboxes[inds], instances.labels[inds]
+        detections, kept = batched_nms(boxes, scores, labels, test_cfg["nms"])
+        best = slice(test_cfg["max_per_img"] if test_cfg["max_per_img"] > 0 else None)
+        inds, scores = inds[kept[best]], detections[best, -1]  # Soft-NMS lowers the scores
+    fields = {name: field[inds] for name, field in instances.items()}
+    return InstanceData(**fields | dict(scores=scores))

@@ -2,30 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from mmcv.ops import DeformConv2d, ModulatedDeformConv2d
-from mmdet.models import BaseDetector, SingleStageDetector
+from mmdet.models import BaseDetector, DetDataPreprocessor, SingleStageDetector
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
-from mmengine.device import get_device
 from torch import Tensor, nn
 
 from ..errors import UserError
 from ..head.head import RepPointsHead
 from ..head.point_sets import FirstPass
+from ..head.targets import pad_targets
 from ..ops.group_norm import speed_up_group_norm
 from ..registry import MODELS
+from .compiled import Compiled
 from .folded_norm import fold_frozen_norms
+from .preprocessor import BatchPreprocessor
 
 _PROBE = 256  # the side of the blank image that measures channels and strides
 _IMAGENET = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375])
-
-
-class _Seen(NamedTuple):
-    feats: tuple[Tensor, ...]
-    first: FirstPass
 
 
 @MODELS.register_module()
@@ -54,7 +51,10 @@ class RepPointsDetector(SingleStageDetector):
             data_preprocessor = {**data_preprocessor, **getattr(built, "normalisation", {})}
         # The parent's constructor would build all three parts before any could be measured.
         BaseDetector.__init__(self, data_preprocessor, init_cfg)
+        if type(self.data_preprocessor) is DetDataPreprocessor:
+            self.data_preprocessor.__class__ = BatchPreprocessor
         self.train_cfg, self.test_cfg = train_cfg, test_cfg
+        self.compiled: Compiled | None = None
         self.backbone = built
 
         maps = _probe(self.backbone, torch.zeros(1, 3, _PROBE, _PROBE))
@@ -80,15 +80,10 @@ class RepPointsDetector(SingleStageDetector):
         if roi_head is not None:
             fitted = dict(num_classes=head.num_classes, in_channels=head.in_channels)
             self.roi_head = MODELS.build(dict(roi_head, strides=head.point_strides, **fitted))
-        # Compiled mmcv's deformable kernels take contiguous tensors only.
-        self.channels_last = not any(
-            type(module).__module__.startswith("mmcv.")
-            and isinstance(module, DeformConv2d | ModulatedDeformConv2d)
-            for module in self.modules()
-        )
+        self.channels_last = all(map(_takes_channels_last, self.modules()))
         fold_frozen_norms(self.backbone)
         speed_up_group_norm(self.neck)
-        if self.channels_last and get_device() == "cpu":  # or every step would reorder them
+        if self.channels_last:  # or every step would reorder them
             self.backbone.to(memory_format=torch.channels_last)
             self.neck.to(memory_format=torch.channels_last)
 
@@ -97,50 +92,79 @@ class RepPointsDetector(SingleStageDetector):
         """The thresholds and suppression of the last stage."""
         return (self.roi_head or self.bbox_head).test_cfg
 
+    def use_compiler(self, **options: Any) -> None:
+        """Run `loss` and `predict` through `torch.compile`, which takes the `options`."""
+        if self.roi_head is not None:
+            raise UserError("The second stage cannot be compiled. Leave --compile out.")
+        self.compiled = Compiled(options)
+
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
-        """Run the backbone and the neck; on a CPU, channels last, which is faster there."""
-        if batch_inputs.is_cpu and self.channels_last:
+        """Run the backbone and the neck, channels last, which is faster."""
+        if self.channels_last:
             batch_inputs = batch_inputs.contiguous(memory_format=torch.channels_last)
         return super().extract_feat(batch_inputs)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> dict:
         """Give the losses of all stages."""
-        return self._loss(self._look(batch_inputs, batch_data_samples), batch_data_samples)
+        if self.compiled:
+            return self.compiled.loss(self, batch_inputs, batch_data_samples)
+        return self._loss(*self._first_pass(batch_inputs), batch_data_samples)
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample], rescale: bool = True
     ) -> list[DetDataSample]:
         """Add `pred_instances` to each sample."""
-        seen = self._look(batch_inputs, batch_data_samples)
-        return self._predict(seen, batch_data_samples, rescale)
+        if self.compiled:
+            candidates = self.compiled.candidates(self, batch_inputs, batch_data_samples)
+            found = self.bbox_head.detections(candidates, batch_data_samples, rescale)
+            return self.add_pred_to_datasample(batch_data_samples, found)
+        return self._predict(*self._first_pass(batch_inputs), batch_data_samples, rescale)
 
     def predict_and_loss(
         self, inputs: Tensor, samples: list[DetDataSample], labelled: list[DetDataSample]
     ) -> tuple[list[DetDataSample], dict]:
-        """Do both in one pass. `labelled` has the boxes in the pixels of `inputs`."""
-        seen = self._look(inputs, samples)
-        return self._predict(seen, samples, rescale=True), self._loss(seen, labelled)
+        """Do both in one pass. `labelled` has the boxes in the pixels of `inputs`.
 
-    def _look(self, inputs: Tensor, samples: list[DetDataSample]) -> _Seen:
+        Each loss is the mean of the images' own, so that it does not depend on the batch.
+        """
+        feats, first = self._first_pass(inputs)
+        each = [
+            self._loss([level[i : i + 1] for level in feats], first.of_image(i), [sample])
+            for i, sample in enumerate(labelled)
+        ]
+        losses = {name: sum(own[name] for own in each) / len(each) for name in each[0]}
+        return self._predict(feats, first, samples, rescale=True), losses
+
+    def _first_pass(self, inputs: Tensor) -> tuple[Sequence[Tensor], FirstPass]:
         feats = self.extract_feat(inputs)
-        return _Seen(feats, self.bbox_head.look(feats, samples))
+        self.bbox_head.check_strides(feats, inputs.shape[2:])
+        return feats, self.bbox_head.first_pass(feats)
 
-    def _loss(self, seen: _Seen, samples: list[DetDataSample]) -> dict:
-        losses = self.bbox_head.loss_from(seen.first, samples)
+    def _loss(
+        self, feats: Sequence[Tensor], first: FirstPass, samples: list[DetDataSample]
+    ) -> dict:
+        losses = self.bbox_head.loss_from(first, pad_targets(samples))
         if self.roi_head is None:
             return losses
         with torch.no_grad():
-            proposals = self.bbox_head.predict_from(seen.first, samples)
-        return losses | self.roi_head.loss(seen.feats, proposals, samples)
+            proposals = self.bbox_head.predict_from(first, samples)
+        return losses | self.roi_head.loss(feats, proposals, samples)
 
     def _predict(
-        self, seen: _Seen, samples: list[DetDataSample], rescale: bool
+        self, feats: Sequence[Tensor], first: FirstPass, samples: list[DetDataSample], rescale: bool
     ) -> list[DetDataSample]:
-        found = self.bbox_head.predict_from(seen.first, samples, rescale and not self.roi_head)
+        found = self.bbox_head.predict_from(first, samples, rescale and not self.roi_head)
         if self.roi_head is not None:
-            to_boxes = self.bbox_head.to_boxes
-            found = self.roi_head.predict(seen.feats, found, samples, to_boxes, rescale)
+            found = self.roi_head.predict(feats, found, samples, self.bbox_head.to_boxes, rescale)
         return self.add_pred_to_datasample(samples, found)
+
+
+def _takes_channels_last(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Conv2d):  # oneDNN's backward pass corrupts memory on this kind
+        return not (layer.kernel_size == (1, 1) != layer.stride and layer.in_channels < 16)
+    # Compiled mmcv's deformable kernels take contiguous tensors only.
+    deformable = isinstance(layer, DeformConv2d | ModulatedDeformConv2d)
+    return not (deformable and type(layer).__module__.startswith("mmcv."))
 
 
 @torch.no_grad()

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 def conv_then_norm(conv: Any, norm: Any, maps: Tensor) -> Tensor:
     """Give `norm(conv(maps))`."""
     frozen = type(norm) is nn.BatchNorm2d and norm.affine and not norm.training
-    if not (frozen and type(conv) is nn.Conv2d and conv.bias is None and maps.is_cpu):
+    # On a GPU, folding would add launches. Under torch.fx, `maps` is a proxy.
+    on_cpu = isinstance(maps, Tensor) and maps.is_cpu
+    if not (frozen and type(conv) is nn.Conv2d and conv.bias is None and on_cpu):
         return norm(conv(maps))
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     shift = norm.bias - scale * norm.running_mean

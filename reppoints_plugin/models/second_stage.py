@@ -1,6 +1,6 @@
 """An optional second stage: deformable RoI pooling on the boxes that RepPoints found."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from mmdet.models import StandardRoIHead
@@ -11,7 +11,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..head import postprocess
-from ..head.converters import Converter, carried
+from ..head.boxes import clip_boxes, move_points
 from ..head.point_sets import Candidates
 from ..ops.roi_pool import DeformRoIPoolPack
 from ..registry import MODELS
@@ -84,7 +84,7 @@ class DeformRoIHead(StandardRoIHead):
         x: Sequence[Tensor],
         proposals: list[InstanceData],
         samples: list[DetDataSample],
-        to_boxes: Converter,
+        to_boxes: Callable[[Tensor], Tensor],
         rescale: bool,
     ) -> list[InstanceData]:
         """Give the final detections, with the fields of the first stage's."""
@@ -96,15 +96,11 @@ class DeformRoIHead(StandardRoIHead):
         for first, chance, delta, sample in zip(proposals, chances, deltas, samples, strict=True):
             found = Candidates(**dict(first.items()))
             boxes = self.bbox_head.bbox_coder.decode(found.bboxes, delta)
-            points = carried(found.points, to_boxes(found.points), boxes)
+            points = move_points(found.points, to_boxes(found.points), boxes)
             found = found._replace(
-                bboxes=postprocess.clipped(boxes, boxes.new_tensor(sample.img_shape[1::-1])),
+                bboxes=clip_boxes(boxes, boxes.new_tensor(sample.img_shape[1::-1])),
                 scores=(found.scores * chance.gather(1, found.labels[:, None])[:, 0]).sqrt(),
                 points=points,
             )
-            if rescale:
-                found = postprocess.rescaled(found, boxes.new_tensor(sample.scale_factor))
-            instances = InstanceData(**found._asdict())
-            instances = instances[instances.scores > self.test_cfg.score_thr]
-            results.append(postprocess.suppress(instances, self.test_cfg))
+            results.append(postprocess.final_detections(found, sample, rescale, self.test_cfg))
         return results

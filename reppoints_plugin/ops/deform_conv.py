@@ -72,8 +72,7 @@ def _ungrouped(weight: Tensor, groups: int) -> Tensor:
 class DeformConv2d(MMCVDeformConv2d):
     """mmcv's layer, with the same parameters and keys, and a choice of arithmetic.
 
-    `backend` is 'gather' for ours and 'mmcv' for mmcv's kernel. 'auto' is the fastest that has
-    been measured on the input's device: ours on a CPU, mmcv's elsewhere.
+    `backend` is 'auto' or 'gather' for ours, and 'mmcv' for mmcv's kernel.
     """
 
     def __init__(self, *args: Any, backend: str = "auto", **kwargs: Any) -> None:
@@ -91,9 +90,7 @@ class DeformConv2d(MMCVDeformConv2d):
     @property
     def gathers(self) -> bool:
         """Whether the layer now runs our arithmetic, which can also run at chosen cells only."""
-        if torch.onnx.is_in_onnx_export():
-            return True
-        return self.weight.is_cpu if self.backend == "auto" else self.backend == "gather"
+        return self.backend != "mmcv" or torch.onnx.is_in_onnx_export()
 
     def forward(self, x: Tensor, offset: Tensor) -> Tensor:
         """Convolve the whole map."""

@@ -25,8 +25,17 @@ def amp_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" else torch.float16
 
 
-def autocast(device: torch.device, enabled: bool = True) -> torch.autocast:
+def autocast(
+    device: torch.device, enabled: bool = True, dtype: torch.dtype | None = None
+) -> torch.autocast:
     """Run a block in mixed precision or, with `enabled=False`, in full precision."""
     if device.type == "meta":  # it has no autocast, and only shapes matter there
         return torch.autocast("cpu", enabled=False)
-    return torch.autocast(device.type, amp_dtype(device) if enabled else None, enabled)
+    return torch.autocast(device.type, (dtype or amp_dtype(device)) if enabled else None, enabled)
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    """The type of the mixed precision that is now on, if it is."""
+    if device.type == "meta" or not torch.is_autocast_enabled(device.type):
+        return None
+    return torch.get_autocast_dtype(device.type)

@@ -16,7 +16,10 @@ class GroupNorm(nn.GroupNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         """Normalise maps (B, C, H, W)."""
-        suits = input.is_cpu and self.affine and input.dim() == 4 and not torch.jit.is_tracing()
+        # A tracer, a compiler or a function mode must see the standard operator.
+        watched = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        watched = watched or torch.overrides.has_torch_function((input,))
+        suits = not watched and input.is_cpu and self.affine and input.dim() == 4
         if not (suits and input.is_contiguous(memory_format=torch.channels_last)):
             return super().forward(input)
         return _GroupNorm.apply(input, self.weight, self.bias, self.num_groups, self.eps)

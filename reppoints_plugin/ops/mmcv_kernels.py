@@ -77,7 +77,7 @@ def _convolve(
 ) -> Tensor:
     names = _PLAIN_GEOMETRY if mask is None else _MODULATED_GEOMETRY
     stride, padding, dilation = ((options[y], options[x]) for y, x in names)
-    if maps.is_cpu:
+    if not maps.is_cuda:
         return deform_conv2d(maps, offset, weight, stride, padding, dilation, mask)
     return torchvision.ops.deform_conv2d(
         maps, offset, weight, None, stride, padding, dilation, mask

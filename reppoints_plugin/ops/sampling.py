@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
-from torch.nn import functional as F
+
+from .devices import autocast, autocast_dtype
+from .kernels import PLAIN, Kernels, kernels_for
 
 # Gathered values in one block: a few megabytes, which stay in a CPU's cache between the gather
 # and the matrix product. A GPU prefers few large kernels.
 _CPU_BLOCK = 1024 * 9 * 256
-_GPU_BLOCK = 32 * _CPU_BLOCK
+_GPU_BLOCK = 64 * _CPU_BLOCK
 
 
 class Taps(NamedTuple):
@@ -20,10 +21,6 @@ class Taps(NamedTuple):
     neighbours: Tensor  # (M, K, 4), row numbers
     weight: Tensor  # (M, K, 4), zero for neighbours outside the map
 
-    def select(self, outputs: Tensor) -> "Taps":
-        """Keep the taps of the given outputs."""
-        return Taps(self.neighbours[outputs], self.weight[outputs])
-
 
 def to_rows(maps: Sequence[Tensor]) -> Tensor:
     """Lay maps (B, C, H, W) out as (B, N, C): level by level, and row by row within each."""
@@ -31,12 +28,17 @@ def to_rows(maps: Sequence[Tensor]) -> Tensor:
 
 
 def bilinear_taps(
-    x: Tensor, y: Tensor, height: Tensor | int, width: Tensor | int, first_row: Tensor | int
+    x: Tensor,
+    y: Tensor,
+    height: Tensor | int,
+    width: Tensor | int,
+    first_row: Tensor | int,
+    pitch: Tensor | None = None,
 ) -> Taps:
     """Find the neighbours of positions (..., K), in cells, on maps that are zero outside.
 
     The other arguments broadcast against the positions. They give the size of each position's
-    map, and the row of the table at which that map starts.
+    map, the row of the table at which that map starts, and its rows to a line, if not its width.
     """
 
     def axis(position: Tensor, size: Tensor | int) -> tuple[list[Tensor], list[Tensor]]:
@@ -51,7 +53,8 @@ def bilinear_taps(
         return cells, weights
 
     (columns, across), (lines, down) = axis(x, width), axis(y, height)
-    index = torch.stack([first_row + i * width + j for i in lines for j in columns], dim=-1)
+    starts = [first_row + line * (width if pitch is None else pitch) for line in lines]
+    index = torch.stack([start + column for start in starts for column in columns], dim=-1)
     weight = torch.stack([v * u for v in down for u in across], dim=-1)
     return Taps(index.flatten(0, -3), weight.flatten(0, -3))
 
@@ -59,15 +62,13 @@ def bilinear_taps(
 def sample_and_project(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
     """Read K samples from `rows` (R, C) for each output, and multiply by `matrix` (K·C, O).
 
-    Returns (M, O). Under autocast, only the product runs in low precision.
+    Returns (M, O). Under autocast, positions and sums stay in full precision.
     """
     if torch.onnx.is_in_onnx_export():
         return _with_standard_operators(rows, taps, matrix)
-    device = rows.device.type
-    if torch.is_autocast_enabled(device):
-        matrix = matrix.to(torch.get_autocast_dtype(device))
-    with torch.autocast(device, enabled=False):
-        return _SampleAndProject.apply(rows.to(taps.weight.dtype), *taps, matrix)
+    matrix = matrix.to(autocast_dtype(rows.device) or matrix.dtype)
+    rows = rows.to(matrix.dtype if rows.is_cuda else taps.weight.dtype)
+    return _project(rows, *taps, matrix)
 
 
 def _with_standard_operators(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
@@ -87,67 +88,65 @@ def _blocks(outputs: int, matrix: Tensor) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, outputs, size))
 
 
-def _gather(rows: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    """Blend the samples of m outputs into columns (m, K·C)."""
-    samples = F.embedding_bag(
-        index.reshape(-1, 4), rows, mode="sum", per_sample_weights=weight.reshape(-1, 4)
-    )
-    return samples.view(len(index), -1)
+def _prepare(rows: Tensor, weight: Tensor) -> tuple[Kernels, Tensor, Tensor]:
+    """The kernels for these rows, and the rows and weights as they need them."""
+    kernels = kernels_for(rows.device, rows.dtype, rows.shape[1])
+    # Detached, `embedding_bag` skips the bookkeeping for its own backward pass.
+    rows = rows.detach().to(weight.dtype if kernels is PLAIN else rows.dtype).contiguous()
+    return kernels, rows, weight.detach()
 
 
-def _scatter(total: Tensor, index: Tensor, weight: Tensor, samples: Tensor) -> None:
-    """The transpose of `_gather`: add weighted samples (m·K, C) to the rows that they came from.
-
-    Sorting by row turns this into another gather, which is faster than adding tap by tap.
-    """
-    row_of_tap, order = index.flatten().int().sort(stable=True)
-    touched, counts = row_of_tap.unique_consecutive(return_counts=True)
-    sums = F.embedding_bag(
-        order >> 2,
-        samples,
-        offsets=counts.cumsum(0) - counts,
-        mode="sum",
-        per_sample_weights=weight.flatten()[order],
-    )
-    total.index_add_(0, touched.long(), sums)
-
-
-def _weight_gradient(rows: Tensor, index: Tensor, samples: Tensor) -> Tensor:
-    """The dot product of each tap's row with its sample's gradient, with no copy of the rows."""
-    taps = torch.arange(index.numel(), device=index.device)
-    products = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-        samples, rows, index.flatten(), taps[::4].contiguous(), taps >> 2, 0
-    )
-    return products.view_as(index)
-
-
-class _SampleAndProject(torch.autograd.Function):
-    """Keeps no gathered columns, which are K times the size of the map: backward gathers again."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, index: Tensor, weight: Tensor, matrix: Tensor) -> Tensor:
-        # Detached, `embedding_bag` skips the bookkeeping for its own backward pass.
-        rows, weight = rows.detach().contiguous(), weight.detach()
-        ctx.save_for_backward(rows, index, weight, matrix)
-        output = matrix.new_empty(len(index), matrix.shape[1])
+# As custom operators, both passes are one node of a compiled graph, and run on the meta device.
+@torch.library.custom_op("reppoints::project", mutates_args=())
+def _project(rows: Tensor, index: Tensor, weight: Tensor, matrix: Tensor) -> Tensor:
+    kernels, table, weight = _prepare(rows, weight)
+    output = matrix.new_empty(len(index), matrix.shape[1])
+    with autocast(rows.device, enabled=False):
         for block in _blocks(len(index), matrix):
-            columns = _gather(rows, index[block], weight[block])
-            torch.mm(columns.to(matrix.dtype), matrix, out=output[block])
-        return output
+            columns = kernels.gather(table, index[block], weight[block])
+            torch.mm(columns.to(matrix.dtype), matrix.detach(), out=output[block])
+    return output
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        rows, index, weight, matrix = ctx.saved_tensors
-        by_rows, by_weight = torch.zeros_like(rows), torch.empty_like(weight)
-        by_matrix = rows.new_zeros(matrix.shape)
-        wants_rows, _, wants_weight, wants_matrix = ctx.needs_input_grad
+
+@torch.library.custom_op("reppoints::project_backward", mutates_args=())
+def _project_backward(
+    rows: Tensor,
+    index: Tensor,
+    weight: Tensor,
+    matrix: Tensor,
+    gradient: Tensor,
+    wanted: list[bool],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gathers again, as keeping the columns would take K times the size of the map."""
+    kernels, table, weight = _prepare(rows, weight)
+    by_rows, by_weight, by_matrix = (weight.new_zeros(t.shape) for t in (rows, weight, matrix))
+    wants_rows, _, wants_weight, wants_matrix = wanted
+    with autocast(rows.device, enabled=False):
         for block in _blocks(len(index), matrix):
+            taps = table, index[block], weight[block]
             if wants_matrix:
-                columns = _gather(rows, index[block], weight[block])
-                by_matrix += columns.to(matrix.dtype).T @ gradient[block]
+                by_matrix += kernels.gather(*taps).to(matrix.dtype).T @ gradient[block]
             if wants_rows or wants_weight:
-                samples = (gradient[block] @ matrix.T).view(-1, rows.shape[1]).to(rows.dtype)
-                _scatter(by_rows, index[block], weight[block], samples)
-                by_weight[block] = _weight_gradient(rows, index[block], samples)
-        return by_rows, None, by_weight, by_matrix
+                by_weight[block] = kernels.scatter(*taps, gradient[block] @ matrix.T, by_rows)
+    return by_rows.to(rows.dtype), by_weight, by_matrix.to(matrix.dtype)
+
+
+@_project.register_fake
+def _output_shape(rows: Tensor, index: Tensor, weight: Tensor, matrix: Tensor) -> Tensor:
+    return matrix.new_empty(index.shape[0], matrix.shape[1])
+
+
+@_project_backward.register_fake
+def _gradient_shapes(rows: Tensor, index: Tensor, weight: Tensor, matrix: Tensor, *_: Any) -> tuple:
+    return tuple(tensor.new_empty(tensor.shape) for tensor in (rows, weight, matrix))
+
+
+def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
+    wanted = list(ctx.needs_input_grad)
+    by_rows, by_weight, by_matrix = _project_backward(*ctx.saved_tensors, gradient, wanted)
+    return by_rows, None, by_weight, by_matrix
+
+
+_project.register_autograd(
+    _gradients, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)

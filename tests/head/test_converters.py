@@ -2,7 +2,8 @@ import pytest
 import torch
 from oracle import our_head
 
-from reppoints_plugin.head.converters import CONVERTERS, moment_boxes, scale_gradient
+from reppoints_plugin.head.converters import CONVERTERS, moment_boxes
+from reppoints_plugin.head.network import scale_gradient
 
 POINTS = torch.tensor([[1.0, 20], [3, 26], [2, 21], [0, 24], [9, 10]])
 methods = pytest.mark.parametrize("method", ["moment", "minmax", "partial_minmax", "exact_minmax"])
@@ -23,7 +24,7 @@ def test_moment_box_scales_each_axis_by_its_own_factor():
     ],
 )
 def test_boxes_worked_by_hand(method, box):
-    assert CONVERTERS[method](POINTS).tolist() == box
+    assert CONVERTERS[method].to_boxes(POINTS).tolist() == box
 
 
 @methods

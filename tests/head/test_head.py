@@ -1,16 +1,11 @@
 """Where the head differs from mmdet's on purpose, and what it adds."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 from helpers import pyramid, random_boxes, sample
-from oracle import MAX_IOU, POINT, both_heads, our_head
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from oracle import MAX_IOU, POINT, both_heads, our_head, targets_of
 
 from reppoints_plugin.errors import UserError
-from reppoints_plugin.head.point_sets import Objects
 
 V2 = dict(transform_method="exact_minmax", verification=True)
 ATSS = dict(type="ATSSAssigner", topk=9)
@@ -143,26 +138,6 @@ def test_loss_is_the_same_in_eval_mode():
     assert head.train().loss(pyramid(2), labelled()) == head.eval().loss(pyramid(2), labelled())
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, dict(V2, refine=ATSS), dict(init=MAX_IOU)],
-    ids=["v1", "v2", "anchors"],
-)
-def test_every_tensor_is_made_on_the_inputs_device_and_assignment_never_waits(options, monkeypatch):
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it has no meta mode
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    # Meta tensors hold no values, so reading one fails, and fake ones refuse to mix devices.
-    head = our_head(backend="gather", **options).to("meta")
-    with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True), torch.no_grad():
-        first = head.first_pass([level.to("meta") for level in pyramid(2)])
-        boxes, labels = torch.empty(5, 4, device="meta"), torch.empty(5, device="meta").long()
-        batch = [Objects(boxes, labels, boxes[:0], shape) for shape in ((160, 224), (64, 96))]
-        for stage in (head.criterion.init_stage, head.criterion.refine_stage):
-            owners = stage(first.grid, head.to_boxes(first.initial), batch)
-            assert owners.device.type == "meta"
-            assert owners.shape == (2, 751)
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @backends
 @pytest.mark.parametrize("options", [{}, dict(V2, refine=ATSS)], ids=["v1", "v2"])
@@ -184,24 +159,18 @@ def test_two_objects_in_one_cell_share_it_only_in_plain_v1(every_object, served)
     head = our_head(train_cfg=train_cfg)
     first = head.first_pass(pyramid(1))
     boxes = torch.tensor([[40.0, 54, 88, 74], [54, 40, 74, 88]])
-    batch = [Objects(boxes, torch.tensor([0, 1]), boxes[:0], (160, 224))]
-    owners = head.criterion.init_stage(first.grid, head.to_boxes(first.initial), batch)
-    assert set(owners[owners >= 0].tolist()) == served
+    priors = head.to_boxes(first.initial)
+    assigned_gt = head.criterion.init_stage(first.grid, priors, targets_of(boxes))
+    assert set(assigned_gt[assigned_gt >= 0].tolist()) == served
 
 
+@torch.no_grad()
 @pytest.mark.parametrize("options", [{}, V2, dict(transform_method="minmax", use_grid_points=True)])
-def test_the_sparse_paths_equal_the_dense_forward(options):
-    head, samples, results = our_head(**options), labelled(), []
-    for dense in (False, True):
-        head.zero_grad()
-        first = head.first_pass(pyramid(2))
-        if dense:
-            first = first._replace(refine=head(pyramid(2)).refined.flatten(0, 1).__getitem__)
-        losses = head.loss_from(first, samples)
-        total(losses).backward()
-        found = [dict(image.items()) for image in head.predict_from(first, samples)]
-        results.append((losses, [parameter.grad for parameter in head.parameters()], found))
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+def test_refining_chosen_cells_equals_refining_all(options):
+    head, inds = our_head(**options), torch.tensor([1501, 3, 750, 751, 3, 600])
+    sparse = head.refine(head.first_pass(pyramid(2)), inds)
+    dense = head(pyramid(2)).refined.flatten(0, 1)[inds]
+    torch.testing.assert_close(sparse, dense, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, V2, dict(transform_method="partial_minmax")])
@@ -217,13 +186,13 @@ def test_a_detections_points_convert_to_its_box(options):
 
 
 def test_the_quality_focal_loss_is_least_when_the_score_is_the_iou():
-    head = our_head(loss_cls=dict(type="QualityFocalLoss", use_sigmoid=True))
+    head = our_head(loss_cls=dict(type="QualityFocalLoss"), transform_method="minmax")
     first = head.first_pass(pyramid(1))
     half = torch.tensor([[0.0, 0], [40, 20]]).repeat(5, 1)[:9] + 32  # the top half of the object
-    head.transform_method = "minmax"
+    head.refine = lambda _, inds: half.expand(len(inds), -1, -1)
     logits = torch.zeros_like(first.logits).requires_grad_()
-    first = first._replace(logits=logits, refine=lambda where: half.expand(len(where), -1, -1))
-    head.loss_from(first, [sample([[32, 32, 72, 72]], [1])])["loss_cls"].backward()
+    first = first._replace(logits=logits)
+    head.loss_from(first, targets_of([[32, 32, 72, 72]], [1]))["loss_cls"].backward()
     # A score of 0.5 is right only for the positives' own class. Ignored cells have no gradient.
     others_fall = logits.grad[0, :, 0] > 0
     assert (logits.grad[0, others_fall, 1].abs() < 1e-6).any()

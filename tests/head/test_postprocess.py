@@ -49,6 +49,5 @@ def test_soft_nms_lowers_an_overlapping_score(method, second):
 
 def test_the_best_pairs_are_chosen_level_by_level():
     scores = torch.tensor([[0.9, 0.1], [0.7, 0.8], [0.2, 0.3]])
-    cells, labels, values = best_pairs(scores, [slice(0, 2), slice(2, 3)], nms_pre=2)
-    assert (cells.tolist(), labels.tolist()) == ([0, 1, 2, 2], [0, 1, 1, 0])
-    assert values.tolist() == pytest.approx([0.9, 0.8, 0.3, 0.2])
+    (pairs,) = best_pairs(scores[None], [slice(0, 2), slice(2, 3)], nms_pre=2)
+    assert scores.flatten()[pairs].tolist() == pytest.approx([0.9, 0.8, 0.3, 0.2])

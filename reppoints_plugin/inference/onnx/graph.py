@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...head import postprocess
+from ...head.boxes import large_enough
 from ...ops.deform_conv import deform_conv2d
 
 
@@ -34,17 +35,12 @@ class WholeDetector(nn.Module):
         original = torch._shape_as_tensor(image)[:2].flip(0)  # (width, height)
         size = self._resized(original)
         first = head.first_pass(self.detector.extract_feat(self._network_input(image, size)))
-        scores = head.scores(first.logits[0])
-        cells, labels, scores = postprocess.best_pairs(scores, first.grid.levels, settings.nms_pre)
-        # One candidate always goes on, as ONNX cannot reshape empty tensors. NMS drops it.
-        passed = ((scores > self.score_thr) | (torch.arange(scores.shape[0]) == 0)).nonzero()[:, 0]
-        pairs = cells[passed], labels[passed], scores[passed]
-        found = postprocess.decode(
-            first, 0, pairs, first.refine(pairs[0]), head.to_boxes, size.float()
-        )
+        sizes, step = size.float()[None], self.detector.data_preprocessor.pad_size_divisor
+        padded = (sizes / step).ceil() * step
+        found = head.candidates(first, sizes, padded, settings.nms_pre, self.score_thr).at(0)
         found = postprocess.rescaled(found, size.float() / original.float())
 
-        usable = postprocess.large_enough(found.bboxes, settings.min_bbox_size)
+        usable = large_enough(found.bboxes, settings.min_bbox_size)
         apart = found.bboxes
         if not settings.nms.get("class_agnostic"):
             apart = apart + found.labels[:, None] * (apart.max() + 1)

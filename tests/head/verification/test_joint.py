@@ -11,7 +11,7 @@ def test_corners_move_to_the_best_of_four_cells_on_the_right_level():
     logits, offsets = torch.zeros(1, 751, 2), torch.zeros(1, 751, 2, 2)
 
     def mark(level, x, y, corner, score, offset):
-        cell = GRID.levels[level].start + (y * GRID.sizes[level][1] + x) // STRIDES[level]
+        cell = GRID.levels[level].start + (y * GRID.shapes[level][1] + x) // STRIDES[level]
         logits[0, cell, corner], offsets[0, cell, corner] = score, torch.tensor(offset)
 
     # The corner (19, 43) looks at x = 16, 24 and y = 40, 48 at stride 8, and so not at (32, 40).
@@ -25,7 +25,8 @@ def test_corners_move_to_the_best_of_four_cells_on_the_right_level():
     points = torch.tensor([[19.0, 43], [300, 100], [5, 6]]).expand(5, 3, 2)
     cells = torch.tensor([level.start for level in GRID.levels])
     evidence = Evidence(logits, offsets, torch.zeros(1, 751, 1))
-    snapped = snap_corners(points, cells, evidence, 0, GRID, torch.tensor([224.0, 160]))
+    sizes = torch.tensor([[224.0, 160]])
+    (snapped,) = snap_corners(points[None], cells[None], evidence, GRID, sizes)
     by_finest, by_second = [[26, 36], [208, 108], [5, 6]], [[24, 48], [212, 100], [5, 6]]
     assert snapped.tolist() == [points[0].tolist(), by_finest, by_finest, by_second, by_second]
 
@@ -33,7 +34,7 @@ def test_corners_move_to_the_best_of_four_cells_on_the_right_level():
 def test_maps_of_one_cell_work():
     grid = Grid.of(pyramid(1, (8, 8)), STRIDES)
     evidence = Evidence(torch.zeros(1, 5, 2), torch.full((1, 5, 2, 2), 0.5), torch.zeros(1, 5, 1))
-    snapped = snap_corners(
-        torch.ones(2, 2, 2), torch.tensor([1, 4]), evidence, 0, grid, torch.ones(2)
+    (snapped,) = snap_corners(
+        torch.ones(1, 2, 2, 2), torch.tensor([[1, 4]]), evidence, grid, torch.ones(1, 2)
     )
     assert snapped[:, 0].tolist() == [[4, 4], [8, 8]]

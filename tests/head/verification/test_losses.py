@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 from helpers import pyramid, sample
-from oracle import our_head
+from oracle import our_head, targets_of
 
-from reppoints_plugin.head.point_sets import Evidence, Grid, Objects
+from reppoints_plugin.head.point_sets import Evidence, Grid
 from reppoints_plugin.head.verification.losses import verification_losses
 
 
@@ -13,9 +13,7 @@ def test_losses_worked_by_hand():
     grid = Grid.of([torch.zeros(1, 1, 2, 3)], (8,))
     evidence = Evidence(torch.zeros(1, 6, 2), torch.zeros(1, 6, 2, 2), torch.zeros(1, 6, 1))
     box = torch.tensor([[2.0, 0, 14, 8]])
-    losses = verification_losses(
-        evidence, grid, [Objects(box, torch.tensor([0]), box[:0], (16, 24))]
-    )
+    losses = verification_losses(evidence, grid, targets_of(box, shape=(16, 24)))
     term = 0.25 * math.log(2)  # at a score of 1/2, for a positive and a negative alike
     # For each corner: one positive and five cold cells, and an x offset of 1/4 stride.
     assert losses["loss_heatmap"].item() == pytest.approx(0.25 * 6 * term)
