@@ -44,7 +44,7 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
     """The content of a checkpoint: tensors and plain data only. `position` has epoch and iter."""
     loop, steps = runner.train_loop, len(runner.train_dataloader)
     # Only a row that was scored with these very weights says where to threshold them.
-    row = next((row for row in runner.history if row["epoch"] * steps == position["iter"]), {})
+    row: dict = next((r for r in runner.history if r["epoch"] * steps == position["iter"]), {})
     meta = dict(
         position,
         seed=runner.seed,

@@ -40,6 +40,7 @@ from .val_loop import TestLoop, ValLoop
 class Runner(MMEngineRunner):
     """Writes `last.pth`, `best.pth`, `metrics.json` and `curves.png` after every epoch."""
 
+    provenance: dict[str, Any]  # of the data, in the first process once training starts
     _has_loaded: bool
     _hooks: list
     _load_from: Any
