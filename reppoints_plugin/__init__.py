@@ -12,12 +12,24 @@ from typing import TYPE_CHECKING, Any
 from mmengine.config.utils import MODULE2PACKAGE
 
 if TYPE_CHECKING:
+    from .api import evaluate, train
+    from .errors import UserError
     from .head.head import RepPointsHead
     from .inference.detector import Detector
+    from .inference.results import Detections
     from .models.detector import RepPointsDetector
     from .models.timm_backbone import TimmBackbone
 
-__all__ = ["Detector", "RepPointsDetector", "RepPointsHead", "TimmBackbone"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "RepPointsDetector",
+    "RepPointsHead",
+    "TimmBackbone",
+    "UserError",
+    "evaluate",
+    "train",
+]
 __version__ = "0.1.0"
 
 # This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
@@ -28,11 +40,15 @@ MODULE2PACKAGE[__name__] = f"{__name__}.registry"
 vars(pkgutil).setdefault("find_loader", find_spec)
 
 _HOMES = {
+    "Detections": ".inference.results",
     "Detector": ".inference.detector",
     "RepPointsDetector": ".models.detector",
     "RepPointsHead": ".head.head",
     "Runner": ".engine.runner",  # mmdet's train script looks for a `runner_type` here
     "TimmBackbone": ".models.timm_backbone",
+    "UserError": ".errors",
+    "evaluate": ".api",
+    "train": ".api",
 }
 
 

@@ -19,7 +19,7 @@ MODELS = _child(
     "models.detector",
     "models.second_stage",
     "models.timm_backbone",
-    "models.weights",
+    "checkpoints.schemes",
     "inference.tta",
 )
 DATASETS = _child(mmdet.DATASETS, "data.dataset", "data.tile_dataset")

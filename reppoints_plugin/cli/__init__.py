@@ -1,13 +1,15 @@
 """The `reppoints` command. Each subcommand is a module that imports torch only when it runs."""
 
 import argparse
-import io
+import signal
 import sys
-import warnings
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from .. import __version__
+from ..console import tidy_console
 from ..errors import UserError
 
 COMMANDS = ("demo", "check", "train", "test", "predict", "export", "configs")
@@ -24,18 +26,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name that the terminal cannot show
-        sys.stdout.reconfigure(errors="backslashreplace")
+    run = vars(args).pop("run")  # what is left are the command's own flags
     try:
-        with warnings.catch_warnings():
-            # mmdet and mmengine predate today's torch; users can do nothing about these.
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.simplefilter("ignore", DeprecationWarning)
-            warnings.filterwarnings("ignore", category=UserWarning, module=r"mm(det|cv|engine)\.")
-            return args.run(args)
+        with tidy_console(), _interruptible():
+            return run(args)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("\nInterrupted.", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if signal.SIGTERM in stop.args else signal.SIGINT)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Let SIGTERM, which schedulers and containers send, end a command as Ctrl-C does."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
+        yield

@@ -102,11 +102,16 @@ def check(config: Config, splits: Mapping[str, Split], classes: Sequence[str] | 
     return check_data(dict(splits), classes, scale=input_size(config), stride=finest_stride(config))
 
 
+def detection_cap(most_objects: int) -> int:
+    """How many detections of an image to keep and score, given the objects of the fullest one."""
+    return 100 if most_objects <= 100 else 100 * math.ceil(most_objects * 1.5 / 100)
+
+
 def follow_crowding(config: Config, most_objects: int) -> str:
     """Raise the caps on detections and on scoring to fit the fullest image, and say so."""
-    if most_objects <= 100:
+    cap = detection_cap(most_objects)
+    if cap == 100:
         return ""
-    cap = 100 * math.ceil(most_objects * 1.5 / 100)
     for entry in entries(config.model):
         if 0 < entry.get("max_per_img", 0) < cap:
             entry["max_per_img"] = cap

@@ -1,9 +1,10 @@
-"""Whether training mirrors its images."""
+"""Whether training mirrors its images, and what else it does to them."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from ..errors import UserError
 from .loading import entries, is_type
 
 _FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip")  # mmdet's, and Albu's
@@ -27,12 +28,39 @@ def _is_horizontal(flip: Any) -> bool:
     return "horizontal" in flip.get("direction", "horizontal")  # one name, or a list of them
 
 
-def remove_flips(config: Any) -> None:
-    """Take every flip out of the training pipelines."""
+def choose_flips(config: Any, classes: Sequence[str], wanted: bool | None) -> str:
+    """Keep or remove the flips, record which as `flip`, and explain a choice that was ours.
+
+    Unless `wanted` or the config's `flip` says, they go if two classes mirror each other.
+    """
+    configured, pair = config.pop("flip", None), mirrored_pair(classes)
+    mirrors, notice = flips(config), ""
+    if wanted and not mirrors:
+        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
+    if wanted is None and mirrors:
+        wanted = configured
+        if configured is None and pair:
+            wanted = False
+            notice = f"A mirror would turn {pair[0]!r} into {pair[1]!r}, so flips are off (--flip)."
+    if wanted is False:
+        _remove_flips(config)
+    config["flip"] = flips(config)
+    return notice
+
+
+def describe_augmentation(config: Any) -> str:
+    """Name the training steps that do more than load, resize to one size and pack."""
+    datasets = reversed([e for e in entries(config["train_dataloader"]) if "pipeline" in e])
+    steps = [str(step["type"]).rpartition(".")[2] for d in datasets for step in d["pipeline"]]
+    names = [name for name in steps if not re.match("Load|Pack|Resize$|Pad$", name)]
+    hint = " (--no-flip turns mirroring off)" if flips(config) else ""
+    return f"Augmentation: {', '.join(dict.fromkeys(names)) or 'none'}{hint}."
+
+
+def _remove_flips(config: Any) -> None:
     for owner in entries([config.get("train_dataloader"), config.get("custom_hooks")]):
         for key in owner.keys() & {"pipeline", "switch_pipeline", "transforms"}:
             owner[key] = _without_flips(owner[key])
-    config["flip"] = False
 
 
 def _without_flips(steps: Any) -> list[Any]:

@@ -49,7 +49,7 @@ def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> N
 
 def name_pipelines(config: Config) -> None:
     """Bring the named lists up to date, once the loaders have been fitted to a run."""
-    for name in LOADERS_OF.keys() & config.keys():
+    for name in LOADERS_OF:
         _name_pipeline(config, name)
 
 

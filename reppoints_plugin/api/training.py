@@ -1,0 +1,196 @@
+"""From a config and a data folder to a trained model."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmengine.config import Config
+
+from ..checkpoints.sources import locate
+from ..config import data_setup
+from ..config.flips import choose_flips, describe_augmentation, flips
+from ..config.loading import load_config
+from ..config.pipelines import name_pipelines
+from ..config.schedule import set_epochs
+from ..config.scratch import fit_untrained_backbone
+from ..config.size import describe_size, input_size, set_size, validated_size
+from ..console import announce, tidy_console
+from ..data.layout import Split
+from ..data.provenance import follow_checkpoint, leak_warning
+from ..errors import UserError
+from .options import find_data, require_whole, set_placement
+from .results import Run
+
+if TYPE_CHECKING:
+    from ..checkpoints.files import Checkpoint
+
+
+_NEEDED = ("train_dataloader", "train_cfg", "optim_wrapper")
+
+
+@tidy_console()
+def train(
+    config: str | Path | Config,
+    data: str | Path | None = None,
+    *,
+    images: str | Path | None = None,
+    work_dir: str | Path | None = None,
+    epochs: int | None = None,
+    size: int | Sequence[int] | None = None,
+    batch_size: int | None = None,
+    tile: int | None = None,
+    flip: bool | None = None,
+    no_flip: bool = False,
+    weights: str | Path | None = None,
+    resume: bool | str | Path = False,
+    seed: int | None = None,
+    auto_scale_lr: bool = False,
+    device: str | None = None,
+    amp: bool = False,
+    compile: bool = False,
+    cfg_options: Mapping[str, Any] | None = None,
+    launcher: str = "none",
+    local_rank: int = 0,
+) -> Run:
+    """Train a detector. Each keyword is a flag of `reppoints train`, and wins over the config.
+
+    Args:
+        config: A file, a name from `reppoints configs`, or a `Config`, which is not changed.
+        data: A labelled folder. Without it, the files that the config names are read.
+        size: The side that images are resized to fit, or (long, short).
+        flip: Whether to mirror images. By default, not if two classes differ by left and right.
+        weights: A trained detector to start from.
+        resume: True to continue the run in `work_dir`, or the checkpoint to continue from.
+        cfg_options: Overrides, such as `{"optim_wrapper.optimizer.lr": 0.001}`.
+    """
+    started = time.monotonic()
+    require_whole(1, epochs=epochs, batch_size=batch_size)
+    require_whole(0, seed=seed, tile=tile)
+    layout = find_data(data, images)
+    if layout is not None and "train" not in layout:
+        raise UserError(f"{data}: has no training split, only {', '.join(layout)}.")
+    if weights is not None:
+        locate(weights)
+
+    config = load_config(config, cfg_options)
+    if missing := [key for key in _NEEDED if not config.get(key)]:
+        raise UserError(f"{config.filename}: has no {missing[0]}, so it cannot be trained.")
+    default = Path("work_dirs", Path(config.filename or "run").stem)
+    folder = Path(work_dir or config.get("work_dir") or default).expanduser()
+    config.work_dir = str(folder)
+    set_placement(config, device, compile, launcher, local_rank)
+    _set_recipe(config, epochs, batch_size, seed, amp, auto_scale_lr)
+    if size is not None:
+        set_size(config, size)
+    if weights is not None:
+        config.load_from = str(weights)
+    if resume:
+        # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
+        config.resume, config.fine_tune_from = True, config.get("load_from")
+        config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
+    if tile is not None:
+        config.tile = tile
+    splits = layout or data_setup.configured_splits(config, ("train", "val"))
+
+    from ..checkpoints.files import read_checkpoint
+    from ..checkpoints.settings import adopt_settings
+    from ..engine import history, run_folder
+    from ..engine.runner import Runner
+    from ..inference.tiling import with_tiles
+
+    source = run_folder.resume_source(folder, config.get("resume"), config.get("load_from"))
+    run_folder.refuse_overwrite(folder, source)
+    start = source or config.get("load_from") or config.get("fine_tune_from")
+    checkpoint = read_checkpoint(start) if start else None
+    if weights is not None:  # the checkpoint of a resumed run has the settings that it adopted
+        announce(adopt_settings(config, checkpoint, chosen=cfg_options or ()))
+    classes = _fit_to_data(config, splits, checkpoint, follows_data=layout is not None)
+    if source is not None and checkpoint.config is not None:  # it keeps the defaults that it had
+        if flips(checkpoint.config):
+            config.setdefault("flip", True)
+        config.setdefault("from_scratch", checkpoint.config.get("from_scratch", False))
+    announce(
+        choose_flips(config, classes, False if no_flip else flip),
+        fit_untrained_backbone(config, has_weights=checkpoint is not None),
+        _describe(config),
+    )
+    del checkpoint  # the runner reads it when it needs it
+    name_pipelines(config)
+    with_tiles(config, config.get("tile"))
+
+    runner = Runner.from_cfg(config)
+    runner.train()
+    return Run(
+        work_dir=folder,
+        best=folder / run_folder.BEST if runner.best else None,
+        last=folder / run_folder.LAST,
+        metrics=dict(history.summary(runner.history)),
+        history=runner.history,
+        seconds=time.monotonic() - started,
+        log=folder / runner.timestamp / f"{runner.timestamp}.log",
+    )
+
+
+def _set_recipe(
+    config: Config,
+    epochs: int | None,
+    batch_size: int | None,
+    seed: int | None,
+    amp: bool,
+    auto_scale_lr: bool,
+) -> None:
+    if epochs is not None:
+        set_epochs(config, epochs)
+    if batch_size is not None:
+        config.train_dataloader.batch_size = batch_size
+    if seed is not None:
+        config.randomness = dict(config.get("randomness", {}), seed=seed)
+    if amp:
+        config.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+    if auto_scale_lr:
+        if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
+            raise UserError(
+                f"{config.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size."
+            )
+        config.auto_scale_lr.enable = True
+
+
+def _fit_to_data(
+    config: Config, splits: dict[str, Split], start: "Checkpoint | None", follows_data: bool
+) -> Sequence[str]:
+    """Check the data, point `config` at it, and give its classes.
+
+    With `follows_data`, the splits replace the config's, and the model is fitted to them.
+    """
+    data_setup.use_own_readers(config)
+    classes = data_setup.configured_classes(config, "train")
+    if not splits:  # a dataset of the user's own class is theirs to check
+        return classes or ()
+    used = follow_checkpoint(splits, start.trained_on) if start else splits
+    for role in ("train", "val", "test"):
+        if config.get(f"{role}_dataloader") and (
+            follows_data or used.get(role) != splits.get(role)
+        ):
+            data_setup.use_split(config, role, used.get(role) or used["val"])
+    report = data_setup.check(config, used, classes)
+    data_setup.use_classes(config, report.classes)
+    announce(report.summary())
+    if follows_data:
+        data_setup.set_num_classes(config, len(report.classes))
+        announce(data_setup.follow_crowding(config, report.most_objects))
+    if start and "val" in used:
+        announce(leak_warning(used["val"], start.trained_on))
+    return report.classes
+
+
+def _describe(config: Config) -> str:
+    size, batch = validated_size(config), config.train_dataloader.get("batch_size", 1)
+    tiles = f" on tiles of {config.tile}" if config.get("tile") else ""
+    text = f"Size: {describe_size(size)}{tiles}. Batch: {batch}. {describe_augmentation(config)}"
+    if input_size(config) not in (size, None):
+        text += (
+            f"\nThe checkpoint will be used at that size, not at the test loader's "
+            f"{describe_size(input_size(config))}, unless you give it a --size."
+        )
+    return text

@@ -1,0 +1,47 @@
+"""Fitting a config to a backbone that has no pretrained weights."""
+
+from typing import Any
+
+from mmengine.config import Config
+
+from .loading import entries, is_type
+
+# The shares of the rate that shipped configs give a pretrained backbone. Any other is the user's.
+SHIPPED_SHARES = (0.01, 0.02, 0.1)
+
+
+def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
+    """Undo the settings that protect pretrained weights, if there are none, and say so.
+
+    `has_weights` is for a run that starts from a checkpoint. The config's `from_scratch` overrides.
+    """
+    backbone = config.model.get("backbone") or {}
+    untrained = not (has_weights or _is_pretrained(backbone) or config.model.get("init_cfg"))
+    if not config.setdefault("from_scratch", untrained):
+        return ""
+    changes = []
+    paramwise = config.optim_wrapper.get("paramwise_cfg") or {}
+    own = (paramwise.get("custom_keys") or {}).get("backbone") or {}
+    if own.get("lr_mult") in SHIPPED_SHARES:
+        del own["lr_mult"]
+        own.pop("orthogonal", None)
+        changes.append("trains at the full rate")
+    if backbone.get("frozen_stages", -1) >= 0 and not is_type(backbone, "TimmBackbone"):
+        backbone["frozen_stages"] = -1
+        changes.append("has no frozen stages")
+    if backbone.get("norm_eval", is_type(backbone, "TimmBackbone")):
+        backbone["norm_eval"] = False
+        changes.append("learns its batch statistics")
+    if not changes:
+        return ""
+    return (
+        f"The backbone has no pretrained weights, so it {' and '.join(changes)}. "
+        "from_scratch=False in the config keeps its settings."
+    )
+
+
+def _is_pretrained(backbone: Any) -> bool:
+    if is_type(backbone, "TimmBackbone"):
+        return bool(backbone.get("pretrained", True) or backbone.get("checkpoint_path"))
+    loads = any("checkpoint" in entry for entry in entries(backbone.get("init_cfg")))
+    return loads or bool(backbone.get("pretrained"))

@@ -1,0 +1,31 @@
+"""What a command, or a call of `train` or `evaluate`, lets reach the screen."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")  # as torchrun, Slurm and MPI set it
+
+
+def announce(*lines: str) -> None:
+    """Print the lines that are not empty, from the first process of a launch only."""
+    rank = next((os.environ[name] for name in _RANKS if name in os.environ), "0")
+    if rank == "0" and any(lines):
+        print("\n".join(filter(None, lines)), flush=True)
+
+
+@contextmanager
+def tidy_console() -> Iterator[None]:
+    """Within the block, hide the libraries' warnings, and escape what stdout cannot encode."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        # mmdet and mmengine predate today's torch; users can do nothing about these.
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.filterwarnings("ignore", category=UserWarning, module=r"mm(det|cv|engine)\.")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            stack.callback(sys.stdout.reconfigure, errors=sys.stdout.errors)
+            sys.stdout.reconfigure(errors="backslashreplace")
+        yield
