@@ -10,11 +10,11 @@ import sys
 import warnings
 from pathlib import Path
 
-from contenders import PEERS, PUBLISHED, level_the_field, use_model
+from contenders import PEERS, PUBLISHED, use_model
 
+import reppoints_plugin as rp
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.data.layout import find_layout
-from reppoints_plugin.engine.training import prepare_training
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import write_json
 
@@ -34,18 +34,12 @@ def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
         print(f"\n{folder}", flush=True)
         config = load_config(RECIPES.get(args.recipe, args.recipe))
         use_model(config, model)
-        config.merge_from_dict(dict(work_dir=str(folder), randomness=dict(seed=seed)))
-        config.resume = (folder / "last.pth").exists()
         config.train_cfg.val_interval = config.train_cfg.max_epochs
-        if args.amp:
-            config.optim_wrapper.type = "AmpOptimWrapper"
-        runner = prepare_training(config, args.data)
-        if model in PEERS:
-            level_the_field(runner.model)
-        runner.train()
-        scores = dict(val=runner.history[-1])
+        resume = (folder / "last.pth").exists()
+        run = rp.train(config, args.data, work_dir=folder, seed=seed, amp=args.amp, resume=resume)
+        scores = dict(val=run.history[-1])
         if "test" in find_layout(args.data):
-            scores["test"] = runner.test()
+            scores["test"] = rp.evaluate(run.last, args.data, config=config, split="test").metrics
         write_json(folder / "scores.json", scores, indent=2)
     return json.loads((folder / "scores.json").read_bytes())
 
@@ -61,7 +55,7 @@ def main() -> None:
     """Run what is missing, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help="a folder of images with COCO JSON labels")
+    add("data", type=Path, help="a folder of labelled images")
     names = ", ".join([*PUBLISHED, *PEERS])
     add("--models", nargs="+", default=["ours", *PEERS], help=f"{names}, or configs")
     add("--recipe", default="adamw", help=f"{', '.join(RECIPES)}, or a config")

@@ -7,7 +7,9 @@ from typing import Any
 
 import mmdet
 import torch
+from mmdet.registry import HOOKS
 from mmengine.config import Config
+from mmengine.hooks import Hook
 
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.ops.group_norm import speed_up_group_norm
@@ -38,7 +40,8 @@ def use_model(recipe: Config, name: str) -> None:
     if name in PEERS:
         source = Config.fromfile(Path(mmdet.__file__).parent / ".mim" / "configs" / PEERS[name])
         source.model.neck.in_channels = [64, 128, 256, 512]
-        recipe.custom_hooks = recipe.get("custom_hooks", []) + source.get("custom_hooks", [])
+        hooks = [*source.get("custom_hooks", []), dict(type="LevelFieldHook")]
+        recipe.custom_hooks = recipe.get("custom_hooks", []) + hooks
     else:
         source = load_config(PUBLISHED.get(name, name))
     model = copy.deepcopy(source.model)
@@ -52,20 +55,24 @@ def use_model(recipe: Config, name: str) -> None:
     recipe.model = model
 
 
-def level_the_field(model: Any) -> None:
-    """Give an mmdet detector what ours has built in: its memory layout, and full-precision losses.
+@HOOKS.register_module()
+class LevelFieldHook(Hook):
+    """Gives an mmdet detector what ours has built in: its memory layout, and full-precision losses.
 
     Neither changes what it computes. Without the second, mmdet's heads fail under bf16.
     """
-    model.backbone.to(memory_format=torch.channels_last)
-    speed_up_group_norm(model)
-    loss_by_feat: Callable = model.bbox_head.loss_by_feat
 
-    def in_full_precision(*inputs: Any) -> Any:
-        def widen(item: Any) -> Any:
-            return item.float() if torch.is_tensor(item) else item
+    def before_run(self, runner: Any) -> None:
+        model = runner.model
+        model.backbone.to(memory_format=torch.channels_last)
+        speed_up_group_norm(model)
+        loss_by_feat: Callable = model.bbox_head.loss_by_feat
 
-        with torch.autocast(model.data_preprocessor.device.type, enabled=False):
-            return loss_by_feat(*([widen(item) for item in group] for group in inputs))
+        def in_full_precision(*inputs: Any) -> Any:
+            def widen(item: Any) -> Any:
+                return item.float() if torch.is_tensor(item) else item
 
-    model.bbox_head.loss_by_feat = in_full_precision
+            with torch.autocast(model.data_preprocessor.device.type, enabled=False):
+                return loss_by_feat(*([widen(item) for item in group] for group in inputs))
+
+        model.bbox_head.loss_by_feat = in_full_precision

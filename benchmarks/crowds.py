@@ -7,12 +7,11 @@ from pathlib import Path
 import torch
 from torchvision.ops import box_iou
 
-from reppoints_plugin import Detector
+from reppoints_plugin import Detector, train
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.data.layout import Split, find_layout
 from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.data.shapes import write_pairs
-from reppoints_plugin.engine.training import prepare_training
 
 # What plain v1 takes from its own config. The layers and the schedule stay the demo's.
 V1_HEAD = ("transform_method", "loss_cls", "loss_bbox_init", "loss_bbox_refine")
@@ -35,7 +34,7 @@ def main() -> None:
     out = parser.parse_args().out
     write_pairs(out / "pairs")
     for name in ("ours", "v1"):
-        config = load_config("reppoints-demo_shapes", dict(work_dir=str(out / name), resume=True))
+        config = load_config("reppoints-demo_shapes")
         config.train_cfg.val_interval = config.train_cfg.max_epochs
         if name == "v1":
             plain = load_config("reppoints-v1-tiny_r18").model
@@ -43,9 +42,9 @@ def main() -> None:
             for key in V1_HEAD:
                 config.model.bbox_head[key] = plain.bbox_head[key]
             config.model.bbox_head.update(center_init=True, residual_towers=False)
-        prepare_training(config, out / "pairs").train()
+        run = train(config, out / "pairs", work_dir=out / name, resume=True)
         for threshold in (0.05, 0.3):
-            detector = Detector.load(out / name / "last.pth", score_thr=threshold)
+            detector = Detector.load(run.last, score_thr=threshold)
             share = recall(detector, find_layout(out / "pairs")["test"])
             print(f"{name}: recall {share:.3f} among scores over {threshold}")
 

@@ -1,8 +1,12 @@
 """The commands as a user meets them."""
 
+import argparse
+import inspect
+import io
 import json
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -11,7 +15,8 @@ from helpers import MICRO, train_command, untrained_checkpoint
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from reppoints_plugin.cli import main
+import reppoints_plugin as rp
+from reppoints_plugin.cli import main, test, train
 
 
 def run(*words):
@@ -40,6 +45,52 @@ def test_help_and_import_are_quiet_and_leave_torch_alone():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("usage: reppoints")
+
+
+def test_a_mistyped_path_fails_before_torch_is_imported(shapes, checkpoint, tmp_path):
+    commands = [
+        ["train", "nothing.py", "--data", shapes],
+        ["train", MICRO, "--data", "nowhere"],
+        ["train", MICRO, "--data", shapes, "--weights", "nothing.pth"],
+        ["train", MICRO, "--data", shapes, "--resume", "nothing.pth"],
+        ["train", MICRO],
+        ["test", "nothing.pth"],
+        ["test", "nothing.py", checkpoint],
+        ["test", checkpoint, "--data", "nowhere"],
+    ]
+    code = (
+        "import sys, reppoints_plugin.cli as cli\n"
+        f"print(set(map(cli.main, {[list(map(str, words)) for words in commands]})))\n"
+        "print('torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout == "{2}\nFalse\n", result.stderr
+
+
+@pytest.mark.parametrize(("command", "function"), [(train, rp.train), (test, rp.evaluate)])
+def test_the_flags_of_a_command_are_the_keywords_of_its_function(command, function):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    flags, keywords = vars(parser.parse_args(["given"])), inspect.signature(function).parameters
+    assert flags.keys() == keywords.keys()
+    assert all(flags[name] in ("given", keywords[name].default) for name in flags)
+
+
+def test_sigterm_ends_a_command_as_ctrl_c_does(monkeypatch, capsys):
+    usual = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(test, "run", lambda args: signal.raise_signal(signal.SIGTERM))
+    assert run("test", "model.pth") == 143
+    assert "Interrupted" in capsys.readouterr().err
+    assert signal.getsignal(signal.SIGTERM) == usual
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    screen = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", screen)
+    monkeypatch.setattr(test, "run", lambda args: print("猫", end=""))
+    run("test", "model.pth")
+    assert (screen.buffer.getvalue(), screen.errors) == (rb"\u732b", "strict")
 
 
 def test_pycocotools_alone_gives_the_reported_ap(shapes, scorable, tmp_path, capsys):
@@ -84,7 +135,7 @@ def test_mmdets_flags_write_their_files(shapes, scorable, tmp_path):
     flags = ["--tta", "--out", tmp_path / "all.pkl", "--show-dir", tmp_path / "drawn"]
     assert run("test", scorable, "--work-dir", tmp_path, *flags) == 0
     assert len(pickle.loads((tmp_path / "all.pkl").read_bytes())) == 3
-    assert len(list((tmp_path / "drawn").iterdir())) == 3
+    assert len(list((tmp_path / "drawn").glob("[!.]*"))) == 3
 
 
 def test_scoring_into_a_runs_folder_keeps_its_training_scores(scorable, tmp_path):
@@ -143,6 +194,9 @@ def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
         ),
         (["train", MICRO, "--data", "nowhere"], "nowhere"),
         (["train", "broken.py"], "SyntaxError"),
+        (["train", "{checkpoint}"], "is a trained model, where a config is expected"),
+        (["test", "{checkpoint}", MICRO], "is a trained model, where a config is expected"),
+        (["train", MICRO, "--images", "{shapes}"], "--images goes with --data"),
         (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.type=FNP"], "FNP"),
         (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.size=1"], "size"),
         (
@@ -180,4 +234,4 @@ def test_the_demo_trains_scores_and_draws(tmp_path, monkeypatch):
     monkeypatch.setattr(shapes, "write_shapes", lambda root: whole(root, train=8, val=3, test=2))
     assert run("demo", "--work-dir", tmp_path, "--epochs", 1) == 0
     assert "coco/bbox_mAP_50" in read(tmp_path / "test_best" / "metrics.json")
-    assert len(list((tmp_path / "pictures").iterdir())) == 2
+    assert len(list((tmp_path / "pictures").glob("[!.]*"))) == 2

@@ -1,5 +1,6 @@
 """The shipped configs, and the examples of docs/extend.md."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from mmengine.optim import build_optim_wrapper
 
 from reppoints_plugin.checkpoints.stored_config import to_plain
 from reppoints_plugin.cli import main
-from reppoints_plugin.config.loading import entries, load_config, shipped_configs
+from reppoints_plugin.config.loading import SHIPPED, entries, load_config, shipped_configs
 
 MMDET_CONFIGS = sorted((Path(mmdet.__file__).parent / ".mim/configs/reppoints").glob("*.py"))
 COMPARED = [
@@ -54,6 +55,28 @@ def test_a_published_config_equals_mmdets_but_for_the_documented_differences(pat
         for key, default in DEFAULTS.items():
             assert entry.pop(key, default) == default
     assert ours == theirs
+
+
+def bases(path):
+    return [
+        Path(Config._get_cfg_path(base, str(path))[0]) for base in Config._get_base_files(str(path))
+    ]
+
+
+def depth(path):
+    return 1 + max(map(depth, bases(path)), default=0)
+
+
+@pytest.mark.parametrize("path", shipped_configs().values(), ids=lambda path: path.stem)
+def test_a_shipped_config_names_one_of_each_part_and_is_three_files_deep_at_most(path):
+    assert [base.parent.name for base in bases(path)] == ["models", "data", "recipes", "_base_"]
+    assert depth(path) <= 3
+
+
+def test_no_shipped_file_edits_a_list_by_position():
+    for path in SHIPPED.rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        assert not any(isinstance(node, ast.Subscript) for node in nodes), path
 
 
 def step_and_predict(config):

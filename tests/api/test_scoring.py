@@ -1,0 +1,77 @@
+import html
+import json
+import shutil
+
+import pytest
+from helpers import MICRO
+
+import reppoints_plugin as rp
+
+LOW = {"model.test_cfg.score_thr": 0}
+
+
+@pytest.fixture(scope="module", params=["size", "options"])
+def run(request, shapes, checkpoint, tmp_path_factory):
+    """A run that validated at 160 pixels, by the keyword or by an override of that one loader."""
+    way = dict(size=160, cfg_options=LOW)
+    if request.param == "options":
+        way = dict(cfg_options={**LOW, "val_dataloader.dataset.pipeline.1.scale": (160, 160)})
+    folder = tmp_path_factory.mktemp("run")
+    return rp.train(MICRO, shapes, epochs=1, weights=checkpoint, work_dir=folder, **way)
+
+
+@pytest.mark.parametrize("config", [None, MICRO])
+def test_evaluate_gives_the_scores_that_training_reported(run, shapes, tmp_path, config):
+    options = dict(config=config, split="val", cfg_options=LOW, work_dir=tmp_path)
+    report = rp.evaluate(run.best, shapes, **options)
+    assert report.metrics["coco/bbox_mAP"] > 0
+    assert report.metrics.items() <= run.metrics.items()
+    assert report.metrics == json.loads((tmp_path / "metrics.json").read_bytes())
+    assert "5 images at 160 pixels" in str(report)
+    assert html.escape((tmp_path / "report.html").read_text("utf-8")) in report._repr_html_()
+
+
+@pytest.mark.parametrize("way", [dict(size=96), dict(cfg_options={"test_pipeline.1.scale": 96})])
+def test_another_size_changes_the_detections(checkpoint, shapes, tmp_path, way):
+    reports = [
+        rp.evaluate(checkpoint, shapes, work_dir=tmp_path / str(number), **options)
+        for number, options in enumerate([{}, way])
+    ]
+    assert [report.size for report in reports] == [(128, 128), (96, 96)]
+    assert len({(report.work_dir / "predictions.json").read_bytes() for report in reports}) == 2
+
+
+def test_a_runs_own_scores_are_never_replaced(finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    with pytest.raises(rp.UserError, match=r"metrics\.json: this file would be replaced"):
+        rp.evaluate(folder / "best.pth", work_dir=folder)
+    assert (folder / "metrics.json").read_bytes() == (finished_run / "metrics.json").read_bytes()
+
+
+def test_the_default_folder_is_reused_only_if_it_holds_test_scores(finished_run, tmp_path):
+    best = shutil.copy(finished_run / "best.pth", tmp_path)
+    scores = tmp_path / "test_best" / "metrics.json"
+    scores.parent.mkdir()
+    scores.write_text('{"mine": 1}')
+    with pytest.raises(rp.UserError, match="would be replaced"):
+        rp.evaluate(best)
+    scores.write_text('{"coco/bbox_mAP": 2}')
+    assert rp.evaluate(best).metrics == json.loads(scores.read_bytes())
+
+
+def test_a_lone_label_file_is_scored_whole_and_trained_images_are_named(
+    finished_run, shapes, tmp_path
+):
+    shutil.copytree(shapes / "images", tmp_path / "new" / "images")
+    shutil.copy(shapes / "annotations" / "val.json", tmp_path / "new" / "labels.json")
+    report = rp.evaluate(finished_run / "best.pth", tmp_path / "new", work_dir=tmp_path)
+    assert report.images == 5
+    assert "trained" not in str(report)
+    report = rp.evaluate(finished_run / "best.pth", shapes, split="train", work_dir=tmp_path)
+    assert "trained" in str(report)
+
+
+def test_a_config_with_training_hooks_scores(finished_run, shapes, tmp_path):
+    hooks = [dict(type="EarlyStoppingHook", monitor="coco/bbox_mAP"), dict(type="EMAHook")]
+    options = dict(config=MICRO, cfg_options=dict(custom_hooks=hooks), work_dir=tmp_path)
+    assert rp.evaluate(finished_run / "best.pth", shapes, **options).images == 3

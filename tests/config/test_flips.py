@@ -1,0 +1,56 @@
+import pytest
+
+from reppoints_plugin.config.flips import choose_flips, describe_augmentation, mirrored_pair
+from reppoints_plugin.config.loading import entries, load_config
+
+HANDS = ("left_hand", "face", "right_hand")
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("left", "right"),
+        ("Turn Left", "turn_right"),
+        ("keepLeft", "keepRight"),
+        ("leftarrow", "rightarrow"),
+        ("eye-L", "eye-R"),
+        ("左转", "右转"),
+    ],
+)
+def test_names_that_differ_by_left_and_right_are_a_pair(pair):
+    assert mirrored_pair(["stop", *pair[::-1]]) == pair
+
+
+@pytest.mark.parametrize("names", [("left_eye", "right_ear"), ("lock", "rock"), ("left", "up")])
+def test_other_names_are_not(names):
+    assert mirrored_pair(names) is None
+
+
+@pytest.mark.parametrize(
+    ("classes", "configured", "wanted", "mirrors"),
+    [
+        (("cat", "dog"), None, None, True),
+        (("cat", "dog"), None, False, False),
+        (("cat", "dog"), False, None, False),
+        (HANDS, None, None, False),
+        (HANDS, True, None, True),
+        (HANDS, False, True, True),
+    ],
+)
+def test_the_flag_wins_over_the_config_and_that_over_the_names(
+    classes, configured, wanted, mirrors
+):
+    config = load_config("reppoints-tiny_r18", dict(flip=configured))
+    notice = choose_flips(config, classes, wanted)
+    assert config.flip == ("RandomFlip" in describe_augmentation(config)) == mirrors
+    assert ("'left_hand' into 'right_hand'" in notice) == (classes is HANDS and configured is None)
+
+
+def test_nested_and_switched_flips_go_too():
+    flip, other = dict(type="RandomFlip", prob=0.5), dict(type="Color")
+    steps = [dict(type="RandomChoice", transforms=[[flip, other], flip, [other]])]
+    hook = dict(type="PipelineSwitchHook", switch_epoch=1, switch_pipeline=[flip, other])
+    config = load_config("reppoints-tiny_r18", dict(train_pipeline=steps, custom_hooks=[hook]))
+    choose_flips(config, (), False)
+    kept = [e.get("type") for e in entries([config.train_dataloader, config.custom_hooks])]
+    assert (kept.count("RandomFlip"), kept.count("Color")) == (0, 3)
