@@ -44,11 +44,12 @@ class Evaluation:
     metrics: dict[str, float]  # as in metrics.json
     images: int
     size: Size | None
+    tile: int | None
     notes: list[str] = field(default_factory=list)  # what bears on the scores
 
     def __str__(self) -> str:
         count = f"{self.images} image{'' if self.images == 1 else 's'}"
-        scores = f"{count} at {describe_size(self.size)}: {_scores(self.metrics)}"
+        scores = f"{count} at {describe_size(self.size, self.tile)}: {_scores(self.metrics)}"
         files = _written(self.work_dir, [METRICS, PREDICTIONS, REPORT])
         return "\n".join([scores, *self.notes, files])
 

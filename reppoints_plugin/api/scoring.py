@@ -74,7 +74,7 @@ def evaluate(
     if isinstance(config, str | Path):
         find_config(config)
     path, layout = locate(checkpoint), find_data(data, images)
-    folder = _results_folder(work_dir, checkpoint, path, split, tta)
+    folder = Path(work_dir or _default_folder(checkpoint, path, split, tta, tile)).expanduser()
     check_outputs([folder / METRICS, folder / PREDICTIONS, folder / REPORT], _OWNER)
     check_outputs([out] if out else [], _OWNER)
     if is_onnx(path):
@@ -118,13 +118,12 @@ def evaluate(
     return _score(settings, out, size, notes + [f"Pictures in {show_dir}"] * bool(show_dir))
 
 
-def _results_folder(
-    work_dir: str | Path | None, source: str | Path, path: Path, split: str | None, tta: bool
+def _default_folder(
+    source: str | Path, path: Path, split: str | None, tta: bool, tile: int | None
 ) -> Path:
-    if work_dir is not None:
-        return Path(work_dir).expanduser()
     downloaded = path != Path(source).expanduser()  # so it lies in a cache
     words = [split or "test", path.stem, is_onnx(path) and "onnx", tta and "tta"]
+    words += [] if tile is None else [f"tile{tile}"]
     folder = (Path("work_dirs") if downloaded else path.parent) / "_".join(filter(None, words))
     if _holds_test_scores(folder / METRICS):  # in this folder, that shows whose the files are
         check_outputs([folder / METRICS, folder / PREDICTIONS], _OWNER, adopt=True)
@@ -172,7 +171,7 @@ def _fit_to_data(
     else:  # a dataset of the user's own class
         return []
     title = f"{config.load_from} on {split.ann_file}"
-    announce(f"Scoring {title}, at {describe_size(input_size(config))}")
+    announce(f"Scoring {title}, at {describe_size(input_size(config), config.get('tile'))}")
     classes = checkpoint.classes or data_setup.configured_classes(config, "test")
     report = data_setup.check(config, {name: split}, classes)
     announce(report.summary())
@@ -206,10 +205,11 @@ def _score(config: Config, out: str | Path | None, size: Any, notes: list[str]) 
         scores = runner.test()
     if runner.rank == 0:
         write_json(folder / METRICS, scores, indent=2, owner=_OWNER)
+    images = len(runner.test_dataloader.dataset)
     said = [
         note for metric in runner.test_evaluator.metrics for note in getattr(metric, "notes", [])
     ]
-    return Evaluation(folder, scores, len(runner.test_dataloader.dataset), size, said + notes)
+    return Evaluation(folder, scores, images, size, config.get("tile"), said + notes)
 
 
 def _score_onnx(
@@ -219,10 +219,14 @@ def _score_onnx(
     from ..inference.onnx.scoring import score_onnx
 
     (name, split), detector = chosen, Detector.load(path, **options)
-    announce(f"Scoring {path} on {split.ann_file}, at {describe_size(detector.size)}")
-    report = check_data({name: split}, detector.classes, scale=detector.size)
+    title, size, tile = f"{path} on {split.ann_file}", detector.size, detector.tile
+    announce(f"Scoring {title}, at {describe_size(size, tile)}")
+    report = check_data({name: split}, detector.classes, scale=size, tile=tile)
     announce(report.summary())
     cap = data_setup.detection_cap(report.most_objects)
-    scores = score_onnx(detector, split, max_detections=cap, **_outputs(folder))
+    scores, metric = score_onnx(
+        detector, split, max_detections=cap, report_title=title, **_outputs(folder)
+    )
+    announce(metric.table)
     write_json(folder / METRICS, scores, indent=2, owner=_OWNER)
-    return Evaluation(folder, scores, len(report.splits[name].paths), detector.size)
+    return Evaluation(folder, scores, metric.images, size, tile, metric.notes)

@@ -186,8 +186,8 @@ def _fit_to_data(
 
 def _describe(config: Config) -> str:
     size, batch = validated_size(config), config.train_dataloader.get("batch_size", 1)
-    tiles = f" on tiles of {config.tile}" if config.get("tile") else ""
-    text = f"Size: {describe_size(size)}{tiles}. Batch: {batch}. {describe_augmentation(config)}"
+    seen = describe_size(size, config.get("tile"))
+    text = f"Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
     if input_size(config) not in (size, None):
         text += (
             f"\nThe checkpoint will be used at that size, not at the test loader's "

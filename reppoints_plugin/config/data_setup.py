@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
@@ -44,10 +43,9 @@ def use_split(config: Config, role: str, split: Split) -> None:
             f"{config.filename}: --data needs one CocoDataset in {role}_dataloader, but there are "
             f"{len(found)}. Name the files in the config, and leave --data out."
         )
-    source = dict(ann_file=str(split.ann_file.absolute()), part=split.part)
-    found[0].update(source, data_root=None, data_prefix=dict(img=str(split.image_dir.absolute())))
+    found[0].update(split.dataset_fields())
     for metric in metrics(config, role):
-        metric.update(source)
+        metric.update(split.metric_fields())
 
 
 def configured_splits(config: Config, roles: Sequence[str]) -> dict[str, Split]:
@@ -55,10 +53,8 @@ def configured_splits(config: Config, roles: Sequence[str]) -> dict[str, Split]:
     splits = {}
     for role in roles:
         for number, dataset in enumerate(datasets(config, role)):
-            root = Path(dataset.get("data_root") or "")
-            images = root / dataset.get("data_prefix", {}).get("img", "")
-            split = Split(root / dataset.get("ann_file", ""), images, dataset.get("part"))
-            if not split.ann_file.is_file():
+            split = Split.of_dataset(dataset)
+            if not split.ann_file.exists():
                 raise UserError(
                     f"{split.ann_file}: no such file, and the config reads its {role} labels from "
                     "there. Put the data there, or point at your own with --data DIR."
@@ -99,7 +95,8 @@ def finest_stride(config: Config) -> int:
 
 def check(config: Config, splits: Mapping[str, Split], classes: Sequence[str] | None) -> Report:
     """Check the data, as seen at the config's size."""
-    return check_data(dict(splits), classes, scale=input_size(config), stride=finest_stride(config))
+    seen = dict(scale=input_size(config), stride=finest_stride(config), tile=config.get("tile"))
+    return check_data(dict(splits), classes, **seen)
 
 
 def detection_cap(most_objects: int) -> int:

@@ -28,11 +28,14 @@ def as_size(size: int | Sequence[int]) -> Size:
     return max(sides), min(sides)
 
 
-def describe_size(size: Size | None) -> str:
-    """Words for a summary, such as '416 pixels' or '1333x800 pixels'."""
+def describe_size(size: Size | None, tile: int | None = None) -> str:
+    """Words for a summary, such as '416 pixels' or '1333x800 pixels, in tiles of 2000'."""
+    tiles = f", in tiles of {tile}" if tile else ""
     if size is None:
-        return "the size that the pipeline gives"
-    return f"{size[0]} pixels" if size[0] == size[1] else f"{size[0]}x{size[1]} pixels"
+        return f"the size that the pipeline gives{tiles}"
+    return (
+        f"{size[0]} pixels{tiles}" if size[0] == size[1] else f"{size[0]}x{size[1]} pixels{tiles}"
+    )
 
 
 def input_size(config: Any, role: str = "test") -> Size | None:

@@ -148,6 +148,8 @@ def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
         for name, text in files.items()
         if "_base_" in text
     }
+    pipeline = load_config(tmp_path / "my_transform.py").train_dataloader.dataset.pipeline
+    assert pipeline[2].type == "PhotoMetricDistortion"
     assert models["my_backbone.py"].backbone.model_name.startswith("regnety")
     assert type(models["my_mmdet_backbone.py"].backbone).__name__ == "MobileNetV2"
     assert models["my_converter.py"].bbox_head.transform_method == "trimmed"
