@@ -17,7 +17,7 @@ from ..config.size import as_size, describe_size, input_size, set_size
 from ..console import announce, tidy_console
 from ..data.check import check_data
 from ..data.layout import Split
-from ..data.provenance import leak_warning, split_to_score
+from ..data.provenance import follow_checkpoint, leak_warning, split_to_score
 from ..errors import UserError
 from ..files import atomic_path, check_outputs, write_json
 from ..inference.onnx import is_onnx
@@ -167,11 +167,14 @@ def _fit_to_data(
         name, split = split_to_score(layout, name, checkpoint.trained_on)
         data_setup.use_split(config, "test", split)
     elif configured := data_setup.configured_splits(config, ["test"]):
-        name, split = name or "test", configured["test"]
+        name, split = name or "test", follow_checkpoint(configured, checkpoint.trained_on)["test"]
+        if split != configured["test"]:
+            data_setup.use_split(config, "test", split)
     else:  # a dataset of the user's own class
         return []
-    title = f"{config.load_from} on {split.ann_file}"
-    announce(f"Scoring {title}, at {describe_size(input_size(config), config.get('tile'))}")
+    title = f"{config.load_from} on {name}"
+    seen = describe_size(input_size(config), config.get("tile"))
+    announce(f"Scoring {title} ({split.ann_file}), at {seen}")
     classes = checkpoint.classes or data_setup.configured_classes(config, "test")
     report = data_setup.check(config, {name: split}, classes)
     announce(report.summary())
@@ -219,8 +222,8 @@ def _score_onnx(
     from ..inference.onnx.scoring import score_onnx
 
     (name, split), detector = chosen, Detector.load(path, **options)
-    title, size, tile = f"{path} on {split.ann_file}", detector.size, detector.tile
-    announce(f"Scoring {title}, at {describe_size(size, tile)}")
+    title, size, tile = f"{path} on {name}", detector.size, detector.tile
+    announce(f"Scoring {title} ({split.ann_file}), at {describe_size(size, tile)}")
     report = check_data({name: split}, detector.classes, scale=size, tile=tile)
     announce(report.summary())
     cap = data_setup.detection_cap(report.most_objects)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mmengine.config import Config
 
@@ -21,10 +21,6 @@ from ..data.provenance import follow_checkpoint, leak_warning
 from ..errors import UserError
 from .options import find_data, require_whole, set_placement
 from .results import Run
-
-if TYPE_CHECKING:
-    from ..checkpoints.files import Checkpoint
-
 
 _NEEDED = ("train_dataloader", "train_cfg", "optim_wrapper")
 
@@ -105,7 +101,11 @@ def train(
     checkpoint = read_checkpoint(start) if start else None
     if weights is not None:  # the checkpoint of a resumed run has the settings that it adopted
         announce(adopt_settings(config, checkpoint, chosen=cfg_options or ()))
-    classes = _fit_to_data(config, splits, checkpoint, follows_data=layout is not None)
+    record = checkpoint.trained_on if checkpoint else None
+    followed = follow_checkpoint(splits, record, resuming=source is not None)
+    classes = _fit_to_data(config, followed, {} if layout else splits)
+    if checkpoint and not source and "val" in followed:
+        announce(leak_warning(followed["val"], record))
     if source is not None and checkpoint.config is not None:  # it keeps the defaults that it had
         if flips(checkpoint.config):
             config.setdefault("flip", True)
@@ -157,30 +157,26 @@ def _set_recipe(
 
 
 def _fit_to_data(
-    config: Config, splits: dict[str, Split], start: "Checkpoint | None", follows_data: bool
+    config: Config, splits: dict[str, Split], configured: dict[str, Split]
 ) -> Sequence[str]:
-    """Check the data, point `config` at it, and give its classes.
+    """Check the splits, point `config` at them, and give their classes.
 
-    With `follows_data`, the splits replace the config's, and the model is fitted to them.
+    `configured` are the splits that the config names. If it names none, the model follows the data.
     """
     data_setup.use_own_readers(config)
     classes = data_setup.configured_classes(config, "train")
     if not splits:  # a dataset of the user's own class is theirs to check
         return classes or ()
-    used = follow_checkpoint(splits, start.trained_on) if start else splits
     for role in ("train", "val", "test"):
-        if config.get(f"{role}_dataloader") and (
-            follows_data or used.get(role) != splits.get(role)
-        ):
-            data_setup.use_split(config, role, used.get(role) or used["val"])
-    report = data_setup.check(config, used, classes)
+        is_current = configured and configured.get(role) == splits.get(role)
+        if config.get(f"{role}_dataloader") and not is_current:
+            data_setup.use_split(config, role, splits.get(role) or splits["val"])
+    report = data_setup.check(config, splits, classes)
     data_setup.use_classes(config, report.classes)
     announce(report.summary())
-    if follows_data:
+    if not configured:
         data_setup.set_num_classes(config, len(report.classes))
         announce(data_setup.follow_crowding(config, report.most_objects))
-    if start and "val" in used:
-        announce(leak_warning(used["val"], start.trained_on))
     return report.classes
 
 

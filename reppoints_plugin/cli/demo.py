@@ -5,6 +5,7 @@ import itertools
 import shlex
 from pathlib import Path
 
+from ..files import is_output
 from . import common
 
 HELP = "Generate a small data set, then train, score and draw. Needs no network."
@@ -16,24 +17,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--work-dir", type=Path, help="where to write (default: a new folder in work_dirs/)")
     add("--epochs", type=common.positive, metavar="N", help="rescale the schedule to N epochs")
-    add("--amp", action="store_true", help="mixed precision: fp16 on a GPU, bf16 on a CPU")
+    add("--amp", action="store_true", help="train in mixed precision")
 
 
 def run(args: argparse.Namespace) -> int:
     """Run the commands that a user would, and show each."""
     from ..data.shapes import write_shapes
-    from ..engine.run_folder import BEST, refuse_overwrite
+    from ..engine.run_folder import BEST, LAST, refuse_overwrite
     from . import main
 
     numbered = (
         Path("work_dirs", f"demo{n or ''}") for n in itertools.chain([0], itertools.count(2))
     )
     folder = args.work_dir or next(path for path in numbered if not path.exists())
-    refuse_overwrite(folder, None)
     data, best = folder / "shapes", folder / BEST
+    flags = ["--epochs", args.epochs] if args.epochs else []
+    if args.amp:
+        flags.append("--amp")
+    if is_output(data / "annotations" / "train.json", "demo") and (folder / LAST).exists():
+        flags.append("--resume")  # an earlier demo ran here
+    else:
+        refuse_overwrite(folder, None)
     print(f"Generating images in {data}", flush=True)
     write_shapes(data)
-    flags = ["--amp"] * args.amp + (["--epochs", args.epochs] if args.epochs else [])
     for command in (
         ["train", CONFIG, "--data", data, "--work-dir", folder, *flags],
         ["test", best, "--data", data, "--split", "test", "--show-dir", folder / "pictures"],

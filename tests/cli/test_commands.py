@@ -232,6 +232,7 @@ def test_the_demo_trains_scores_and_draws(tmp_path, monkeypatch):
 
     whole = shapes.write_shapes
     monkeypatch.setattr(shapes, "write_shapes", lambda root: whole(root, train=8, val=3, test=2))
-    assert run("demo", "--work-dir", tmp_path, "--epochs", 1) == 0
+    for _ in range(2):  # the second time, it finds its own run
+        assert run("demo", "--work-dir", tmp_path, "--epochs", 1) == 0
     assert "coco/bbox_mAP_50" in read(tmp_path / "test_best" / "metrics.json")
     assert len(list((tmp_path / "pictures").glob("[!.]*"))) == 2
