@@ -185,7 +185,7 @@ def _fit_to_data(
         announce(data_setup.follow_crowding(config, report.most_objects))
     for metric in data_setup.metrics(config, "test"):
         if "ann_file" not in metric:
-            metric.update(split.metric_fields())
+            metric.update(ann_file=str(split.ann_file.absolute()), part=split.part)
         metric.update(_outputs(Path(config.work_dir)), report_title=title)
     return list(filter(None, [leak_warning(split, checkpoint.trained_on)]))
 
