@@ -9,6 +9,7 @@ from mmdet.evaluation import CocoMetric as MMDetCocoMetric
 from mmengine.logging import print_log
 
 from ..data.annotations import Annotations
+from ..data.classes import with_classes
 from ..data.notes import listing
 from ..data.reading import read_annotations
 from ..data.records import Id, id_key, id_order
@@ -44,8 +45,9 @@ class CocoMetric(MMDetCocoMetric):
     the number of images in `images`, and what the user should be told in `notes`.
 
     Args:
-        ann_file: The labels that the dataset reads.
-        part: 'train' or 'val', as given to the dataset.
+        ann_file: The labels that the dataset reads. They are read once, here.
+        image_dir, label_format, subset: As for `read_annotations`.
+        part: Says that the dataset is one side of the automatic split of `ann_file`.
         max_detections: How many detections of a class are scored in one image.
         predictions_file: Where to write the detections, in COCO's results format.
         report_file: Where to write the report, as one HTML file.
@@ -59,6 +61,9 @@ class CocoMetric(MMDetCocoMetric):
         ann_file: str | Path | None = None,
         metric: str | Sequence[str] = "bbox",
         *,
+        image_dir: str | Path | None = None,
+        label_format: str | None = None,
+        subset: str | None = None,
         part: str | None = None,
         max_detections: int = 100,
         predictions_file: str | Path | None = None,
@@ -103,9 +108,11 @@ class CocoMetric(MMDetCocoMetric):
             raise UserError("CocoMetric has format_only but nowhere to write. Set outfile_prefix.")
         # A bad file is reported now, and not after the model has seen every image.
         check_outputs(filter(None, [*self.results_files, self.report_file]), _OWNER)
-        data = read_annotations(self.ann_file, part=part)
+        self.labels = read_annotations(
+            ann_file, image_dir=image_dir, label_format=label_format, subset=subset
+        )
         if not format_only:
-            data.require_objects()
+            self.labels.require_objects()
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
@@ -118,8 +125,7 @@ class CocoMetric(MMDetCocoMetric):
             self.results.append(_ImageResult(*image, labels, boxes, scores, points))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        classes = (self.dataset_meta or {}).get("classes")
-        data = read_annotations(self.ann_file, classes, self.part)
+        data = with_classes(self.labels, (self.dataset_meta or {}).get("classes"))
         # mmengine hands named tuples back as plain ones.
         seen = _by_place(data, [_ImageResult(*result) for result in results])
         self.images, self.notes = len(seen), []
@@ -159,7 +165,7 @@ class CocoMetric(MMDetCocoMetric):
                 f"{data.path}: the {len(seen):,} images that were scored have no objects, so "
                 "there is no AP. Score more of the set."
             )
-        if len(seen) < len(data.images):
+        if self.part is None and len(seen) < len(data.images):
             self.notes.append(
                 f"{data.path}: {len(seen):,} of its {len(data.images):,} images were scored."
             )
@@ -197,7 +203,7 @@ def _by_place(data: Annotations, results: Sequence[_ImageResult]) -> dict[int, _
         if place is None or (result.size and data.images[place].size not in (None, result.size)):
             raise UserError(
                 f"{data.path}: the dataset's image with id {result.image_id!r} is not in it, or "
-                "has another size. Give the evaluator the same ann_file and part as the dataset."
+                "has another size. Give the evaluator the same ann_file as the dataset."
             )
         if result.labels.max(initial=0) >= len(data.classes):
             raise UserError(
@@ -232,7 +238,7 @@ def _why_ap_is_0(matches: Matches) -> list[str]:
     if not matches.right.any():
         return [
             f"None of the model's {len(matches.found.scores):,} detections lies on an object of "
-            "its class, so AP is 0. Train for more epochs, or check that these labels are of the "
+            "its class, so AP50 is 0. Train for more epochs, or check that these labels are of the "
             "kind that it learned."
         ]
     return []

@@ -150,10 +150,26 @@ def test_threshold_parts_the_right_detections_from_the_wrong(tmp_path):
     assert (metric.images, metric.notes) == (4, [])
 
 
+@pytest.mark.parametrize("edit", ["moved", "damaged", "deleted"])
+def test_labels_edited_during_a_run_leave_its_scores_alone(tmp_path, edit):
+    path, outputs = write(tmp_path / "labels.json"), samples(clean(), PERFECT)
+    metric = CocoMetric(path)
+    metric.dataset_meta = dict(classes=CLASSES)
+    if edit == "moved":
+        write(path, clean() | {"annotations": [annotation(4, 1, [1, 1, 9, 9])]})
+    elif edit == "damaged":
+        path.write_text("{")
+    else:
+        path.unlink()
+    metric.process(None, outputs)
+    assert metric.evaluate(len(outputs))["coco/bbox_mAP"] == 1
+
+
 def test_only_the_images_that_the_model_saw_are_scored(tmp_path):
     path = write(tmp_path / "labels.json")
     metrics, metric = run(path, samples(clean(), {"b.png": PERFECT["b.png"]}))
     assert metrics["coco/bbox_mAP"] == 1 and "1 of its 4 images" in metric.notes[0]
+    assert run(path, samples(clean(), {"b.png": PERFECT["b.png"]}), part="val")[1].notes == []
     with pytest.raises(UserError, match="have no objects"):
         run(path, samples(clean(), {"empty.png": []}))
 
@@ -195,7 +211,7 @@ def test_results_file_is_the_same_when_written_in_blocks(tmp_path, monkeypatch):
 def test_predictions_on_other_data_are_refused(tmp_path):
     path, outputs = write(tmp_path / "labels.json"), samples(clean(), PERFECT)
     for wrong in ({"img_id": 77}, {"ori_shape": (480, 640)}):
-        with pytest.raises(UserError, match="same ann_file and part"):
+        with pytest.raises(UserError, match="same ann_file"):
             run(path, [outputs[0] | wrong])
     with pytest.raises(UserError, match="more classes"):
         run(path, outputs, classes=CLASSES[:2])
