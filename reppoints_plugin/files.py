@@ -73,8 +73,9 @@ def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") ->
     Check the draft within the block if the library that writes it does not report errors.
 
     Args:
-        owner: The command that writes. None is for places that hold no file of the user's, such
-            as a cache: anything is replaced, and nothing is recorded.
+        owner: The command that writes, as in "test"; "predict.labels" keeps one kind of its files
+            apart from the rest. None is for places that hold no file of the user's, such as a
+            cache: anything is replaced, and nothing is recorded.
         suffix: Ends the draft's name, for a library that picks its format by that.
     """
     path = Path(path)
@@ -114,12 +115,6 @@ def write_json(
 def encode_json(value: Any, indent: int | None = None) -> bytes:
     # A file name that is not UTF-8 holds lone surrogates. Escaped, they are valid JSON.
     return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace")
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Delete what killed writers left in `folder`. Nobody else may be writing there."""
-    for partial in folder.glob(_DRAFTS):
-        partial.unlink()
 
 
 def _draft_prefix(path: Path) -> str:
@@ -170,9 +165,10 @@ def _check_folder(folder: Path) -> None:
 
 def _refusal(foreign: list[Path], owner: str) -> UserError:
     others = len(foreign) - 1
+    command = owner.partition(".")[0]
     files, them = (f"this file and {others} more", "them") if others else ("this file", "it")
     return UserError(
-        f"{foreign[0]}: {files} would be replaced, but `reppoints {owner}` has no record of "
+        f"{foreign[0]}: {files} would be replaced, but `reppoints {command}` has no record of "
         f"writing {them} with this content. Move or delete {them}, or write somewhere else."
     )
 

@@ -1,4 +1,4 @@
-"""`reppoints predict`: detections and pictures for images, folders and videos."""
+"""`reppoints predict`: detections, pictures and labels for images, folders and videos."""
 
 import argparse
 import os
@@ -6,65 +6,110 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..inference.prediction import Summary
+from ..errors import UserError
+from . import common
 
-HELP = "Detect objects in images, folders and videos, and draw them."
+if TYPE_CHECKING:
+    from ..inference.detector import Detector
+    from ..inference.prediction import Prediction
+
+HELP = "Detect objects in images, folders and videos, and draw them or write them as labels."
 
 _CLASSES_IN_SUMMARY = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT", type=Path, help="a trained model, such as best.pth")
+    add("checkpoint", metavar="CHECKPOINT", help="a .pth or .onnx file, a published name or a URL")
     add("inputs", metavar="INPUT", type=Path, nargs="+", help="an image, a video or a folder")
     add("--out", metavar="DIR", type=Path, required=True, help="for pictures and predictions.json")
-    add("--config", help="a config's path or name; only for a checkpoint from elsewhere")
-    add("--score-thr", type=float, default=0.3, help="keep scores above this (default: 0.3)")
-    add("--device", help="such as cpu or cuda:1 (default: CUDA if there is one)")
-    add("--batch-size", type=int, help="most images in one pass (default: 1 on a CPU, else 8)")
+    add(
+        "--format",
+        choices=["json", "coco", "yolo"],
+        default="json",
+        help="coco and yolo add a labelled copy of the images, for labelling tools and training",
+    )
+    add("--no-pictures", dest="pictures", action="store_false", help="draw nothing")
+    add(
+        "--score-thr",
+        type=float,
+        metavar="X",
+        help="keep scores above X (default: the checkpoint's own threshold, or 0.3)",
+    )
+    common.add_size(parser)
+    add(
+        "--tile",
+        type=int,
+        metavar="N",
+        help="detect in overlapping tiles of N pixels; 0 for none (default: as trained)",
+    )
     add("--tta", action="store_true", help="test at several scales, with and without a flip")
     add("--trace", action="store_true", help="also give each detection's cell and initial points")
+    common.add_device_arguments(parser)
+    add("--batch-size", type=int, help="most images in one pass (default: 1 on a CPU, else 8)")
+    add("--config", help="a config's path or name; only for a checkpoint from elsewhere")
 
 
 def run(args: argparse.Namespace) -> int:
     # We report a bad video in our own words. OpenCV reads these when it starts.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    from ..inference.detector import Detector
     from ..inference.inputs import find_inputs
-    from ..inference.pictures import plan_pictures
-    from ..inference.prediction import PREDICTIONS, check_output, predict_files
+    from ..inference.prediction import PREDICTIONS, Prediction
 
     inputs = find_inputs(args.inputs, args.out)
-    targets = plan_pictures(inputs.files, inputs.root, args.out)
-    check_output(targets.values(), args.out)
-
-    # mmdet takes seconds to import, so a mistyped path is reported before it.
-    from ..inference.detector import Detector
-
-    detector = Detector.load(
-        args.checkpoint, args.config, args.device, args.tta, args.score_thr, args.batch_size
+    prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
+    options = (
+        "config",
+        "device",
+        "tta",
+        "score_thr",
+        "batch_size",
+        "size",
+        "tile",
+        "amp",
+        "compile",
     )
-    summary = predict_files(detector, targets, args.out, args.trace)
+    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in options})
+    if args.trace and not detector.traces:
+        raise UserError(f"{args.checkpoint}: gives no cells for --trace. Export it again.")
+    print(_settings(detector), flush=True)
+    prediction.run(detector)
 
-    if summary.images or summary.frames:
-        print(_describe(summary, args.score_thr))
-        print(f"Wrote {args.out / PREDICTIONS} and the pictures beside it.")
-    problems = inputs.problems + summary.problems
-    for problem in problems:
+    if prediction.images or prediction.frames:
+        print(_summary(prediction, detector.score_thr))
+        print(f"Detections: {args.out / PREDICTIONS}")
+        if prediction.label_set:
+            print(f"Labels: {args.out / prediction.label_set.index}")
+        if args.pictures:
+            print(f"Pictures: {prediction.picture_folder}")
+    for note in inputs.notes:
+        print(note)
+    for problem in prediction.problems:
         print(f"error: {problem}", file=sys.stderr)
-    return 2 if problems else 0
+    return 2 if prediction.problems else 0
 
 
-def _describe(summary: "Summary", score_thr: float) -> str:
-    sources = [(summary.images, "image"), (summary.frames, "video frame")]
+def _settings(detector: "Detector") -> str:
+    settings = [f"score threshold {detector.score_thr:g}"]
+    if detector.size:
+        long, short = detector.size
+        settings.insert(0, f"size {long}" if long == short else f"size {long}x{short}")
+    if detector.tile:
+        settings.append(f"tiles of {detector.tile} pixels")
+    return f"Predicting on {detector.device}: {', '.join(settings)}."
+
+
+def _summary(prediction: "Prediction", score_thr: float) -> str:
+    sources = [(prediction.images, "image"), (prediction.frames, "frame")]
     where = " and ".join(_count(number, noun) for number, noun in sources if number)
-    if not summary.found:
+    if not prediction.found:
         return f"No detections in {where} score above {score_thr:g} (--score-thr)."
-    classes = [f"{n} {name}" for name, n in summary.found.most_common(_CLASSES_IN_SUMMARY)]
-    if len(summary.found) > len(classes):
+    classes = [f"{n} {name}" for name, n in prediction.found.most_common(_CLASSES_IN_SUMMARY)]
+    if len(prediction.found) > len(classes):
         classes.append("and others")
-    return f"{_count(summary.found.total(), 'detection')} in {where}: {', '.join(classes)}."
+    return f"{_count(prediction.found.total(), 'detection')} in {where}: {', '.join(classes)}."
 
 
 def _count(number: int, noun: str) -> str:

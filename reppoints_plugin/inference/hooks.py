@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib import pyplot
 from mmdet.structures import DetDataSample
+from mmengine.dist import barrier
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from PIL import Image
@@ -13,7 +14,8 @@ from PIL import Image
 from ..data.images import read_image
 from ..errors import UserError
 from ..registry import HOOKS
-from .pictures import common_folder, plan_pictures, save_picture
+from .inputs import common_folder
+from .pictures import check_targets, plan_pictures, save_picture
 from .results import Detections
 
 _WINDOW = "reppoints"
@@ -42,7 +44,7 @@ class DrawHook(Hook):
                 "--show needs a window, but there is no display, or Python has neither Tk nor Qt. "
                 "Use --show-dir DIR to save the pictures instead."
             )
-        self.out_dir = out_dir
+        self.out_dir = None if out_dir is None else Path(out_dir)
         self.show = show
         self.wait_time = wait_time
         self.score_thr = score_thr
@@ -56,7 +58,9 @@ class DrawHook(Hook):
         if self.out_dir is not None:
             paths = {Path(dataset.get_data_info(i)["img_path"]) for i in range(len(dataset))}
             root = common_folder(path.parent for path in paths)
-            self._targets = plan_pictures(sorted(paths), root, Path(self.out_dir))
+            self._targets = plan_pictures(dict.fromkeys(sorted(paths), "image"), root, self.out_dir)
+            check_targets(self._targets.values(), paths, "test")
+            barrier()  # The check clears away drafts, so no process may have begun one.
 
     def after_test_iter(
         self,
@@ -72,7 +76,7 @@ class DrawHook(Hook):
             found = sample.pred_instances
             picture = Detections.from_instances(found, self.score_thr, self._classes, image).draw()
             if self.out_dir is not None:
-                save_picture(picture, self._targets[path])
+                save_picture(picture, self._targets[path], "test")
             if self.show:
                 self._show(picture, path.name)
 

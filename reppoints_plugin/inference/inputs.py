@@ -1,59 +1,109 @@
 """Find the images and videos that the user means."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 from ..data.images import IMAGE_SUFFIXES
+from ..data.notes import Note, note
 from ..errors import UserError
-from .pictures import common_folder, is_video
+from ..files import is_output
+from .video import ImageFrames, is_video
+
+# An animated image is a "video". The "pages" of a TIFF may differ in size, so they make none.
+Kind = Literal["image", "video", "pages"]
+_WITH_FRAMES: dict[str, Kind] = {
+    ".avif": "video",
+    ".gif": "video",
+    ".png": "video",
+    ".tif": "pages",
+    ".tiff": "pages",
+    ".webp": "video",
+}
 
 
-class Inputs(NamedTuple):
-    files: list[Path]  # each once, spelt as the user's own paths are
+@dataclass
+class Inputs:
     root: Path  # the folder that holds them all
-    problems: list[str]  # about folders that could not be read
+    files: dict[Path, Kind] = field(default_factory=dict)  # spelt as the user's own paths are
+    skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
+    problems: list[str] = field(default_factory=list)  # about folders that could not be read
+
+    @property
+    def notes(self) -> list[Note]:
+        """What was in the folders and is not used."""
+        return [n for why, paths in self.skipped.items() for n in note(f"Skipped {why}", paths)]
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> Inputs:
     """List the files among `paths`, and the images and videos anywhere in the folders among them.
 
-    The search leaves out hidden files and folders, and the folder `out`.
+    The search leaves out hidden files and folders, pictures that we drew, and the folder `out`.
     """
-    files: dict[str, Path] = {}
-    problems: list[str] = []
     for path in paths:
         if not os.path.exists(path):
             raise UserError(f"{path}: no such file or folder. Check the path.")
-        for file in _search(path, out, problems) if path.is_dir() else [path]:
+    inputs = Inputs(common_folder(path if path.is_dir() else path.parent for path in paths))
+    files: dict[str, Path] = {}
+    for path in paths:
+        for file in _search(path, out, inputs) if path.is_dir() else [path]:
             files.setdefault(os.path.abspath(file), file)
     if not files:
         nothing = (
             f"{', '.join(map(str, paths))}: no images or videos there. "
             "Give a folder with files such as .jpg, .png or .mp4, or name the files."
         )
-        raise UserError(problems[0] if problems else nothing)
-    root = common_folder(path if path.is_dir() else path.parent for path in paths)
-    return Inputs(list(files.values()), root, problems)
+        raise UserError("\n".join(inputs.problems[:1] or [nothing, *map(str, inputs.notes)]))
+    inputs.files = {file: _kind(file) for file in files.values()}
+    return inputs
 
 
-def _search(top: Path, out: Path, problems: list[str]) -> Iterator[Path]:
+def common_folder(folders: Iterable[Path]) -> Path:
+    """The deepest folder that is, or holds, every one of `folders`."""
+    return Path(os.path.commonpath([os.path.abspath(folder) for folder in folders]))
+
+
+def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
     def report(error: OSError) -> None:
-        problems.append(f"{error.filename}: cannot be listed ({error.strerror}). Check its rights.")
+        problem = f"{error.filename}: cannot be listed ({error.strerror}). Check its rights."
+        inputs.problems.append(problem)
 
     # Data sets are often put together from links, so follow them, but never round a loop.
     closed = {os.path.realpath(out)}
-    for folder, children, names in os.walk(top, onerror=report, followlinks=True):
+    for name, children, names in os.walk(top, onerror=report, followlinks=True):
+        folder = Path(name)
         closed.add(os.path.realpath(folder))
-        children[:] = [
-            child
-            for child in sorted(children)
-            if not child.startswith(".") and os.path.realpath(Path(folder, child)) not in closed
-        ]
-        for name in sorted(names):
-            file = Path(folder, name)
-            if not name.startswith(".") and (
-                file.suffix.lower() in IMAGE_SUFFIXES or is_video(file)
-            ):
+        entered = []
+        for child in sorted(children):
+            if child.startswith("."):
+                inputs.skipped["hidden folders"].append(str(folder / child))
+            elif os.path.realpath(folder / child) not in closed:
+                entered.append(child)
+        children[:] = entered
+        # A ledger is a hidden file, so a folder without one holds no picture of ours.
+        owners = ("predict", "test") if any(name.startswith(".") for name in names) else ()
+        for file in (folder / name for name in sorted(names)):
+            is_media = file.suffix.lower() in IMAGE_SUFFIXES or is_video(file)
+            if file.name.startswith("."):
+                if is_media and not file.name.startswith("._"):  # macOS's notes on a file
+                    inputs.skipped["hidden files"].append(str(file))
+            elif not is_media:
+                inputs.skipped[f"{file.suffix.lower() or 'other'} files"].append(str(file))
+            elif any(is_output(file, owner) for owner in owners):
+                inputs.skipped["pictures that reppoints drew"].append(str(file))
+            else:
                 yield file
+
+
+def _kind(file: Path) -> Kind:
+    if is_video(file):
+        return "video"
+    kind = _WITH_FRAMES.get(file.suffix.lower())
+    with suppress(UserError):  # It is named when its frames are read, even if the first is whole.
+        if kind and ImageFrames(file).length == 1:
+            return "image"
+    return kind or "image"

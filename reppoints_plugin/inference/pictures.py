@@ -1,17 +1,17 @@
 """Where drawn pictures and videos go, and how a picture is saved."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count
 from pathlib import Path
 
 from PIL import Image
 
 from ..errors import UserError
-from ..files import atomic_write
+from ..files import atomic_write, check_outputs
+from .inputs import Kind
+from .video import is_video  # noqa: F401
 
-VIDEO_SUFFIXES = frozenset(
-    {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"}
-)
 _FORMATS = {
     ".bmp": "BMP",
     ".jpeg": "JPEG",
@@ -21,54 +21,93 @@ _FORMATS = {
     ".tiff": "TIFF",
     ".webp": "WEBP",
 }
+_OPTIONS = {
+    # JPEG's default halves the resolution of colour, which smears thin lines and small dots.
+    "JPEG": dict(quality=92, subsampling=0),
+    "PNG": dict(compress_level=1),  # The default takes longer than the model, to save a tenth.
+    "WEBP": dict(quality=92),
+}
+FRAMES = ".frames"  # ends the name of a folder that has a picture for each frame of one input
+_MAX_NAME_BYTES = 255
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def plan_pictures(
+    sources: Mapping[Path, Kind], root: Path, out: Path, prefix: str = ""
+) -> dict[Path, Path]:
+    """Give each source under `root` a path of its own, at the same relative place under `out`."""
+    wishes = {}
+    for source, kind in sources.items():
+        folder, name = os.path.split(os.path.relpath(source, root))
+        wishes[source] = Path(out, folder, prefix + name + added_suffix(source, kind))
+    return unique_paths(wishes)
 
 
-def common_folder(folders: Iterable[Path]) -> Path:
-    """The deepest folder that is, or holds, every one of `folders`."""
-    return Path(os.path.commonpath([os.path.abspath(folder) for folder in folders]))
+def added_suffix(source: Path, kind: Kind) -> str:
+    """What the name of `source` needs at its end, to name a format that we write."""
+    suffix = source.suffix.lower()
+    if kind == "pages":
+        return FRAMES
+    if kind == "video":
+        return "" if suffix == ".mp4" else ".mp4"
+    if suffix in _FORMATS:
+        return ""
+    return ".jpg" if suffix in (".heic", ".heif") else ".png"
 
 
-def plan_pictures(sources: Iterable[Path], root: Path, out: Path) -> dict[Path, Path]:
-    """Give each source under `root` a file of its own, at the same relative path under `out`."""
+def unique_paths(wishes: Mapping[Path, Path], by_stem: bool = False) -> dict[Path, Path]:
+    """Number the wished paths that would meet, and shorten names that are too long.
+
+    With `by_stem`, paths meet even if their suffixes differ.
+    """
     targets = {}
     taken: set[str] = set()
-    for source in sources:
-        wished = target = _writable(out / os.path.relpath(source, root))
-        copies = 1
-        # Names that differ only in letter case are one file on macOS and Windows.
-        while str(target).casefold() in taken:
-            copies += 1
-            target = wished.with_stem(f"{wished.stem}-{copies}")
-        taken.add(str(target).casefold())
-        targets[source] = target
-    _refuse_to_replace_sources(targets, out)
+    for source, wished in wishes.items():
+        folder, name = os.path.split(wished)
+        stem, suffix = os.path.splitext(name)
+        for number in count(1):
+            ending = suffix if number == 1 else f"-{number}{suffix}"
+            while len(os.fsencode(stem + ending)) > _MAX_NAME_BYTES:
+                stem = stem[:-1]
+            target = os.path.join(folder, stem + ending)
+            # Names that differ only in letter case are one file on macOS and Windows.
+            key = (target.removesuffix(suffix) if by_stem else target).casefold()
+            if key not in taken:
+                break
+        taken.add(key)
+        targets[source] = wished if stem + ending == name else Path(target)
     return targets
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
-    """Save at a path from `plan_pictures`, in the format that its suffix names."""
+def frame_path(target: Path, frame: int | None, suffix: str) -> Path:
+    """The file of one frame in the folder `target`, named as CVAT names frames; or `target`."""
+    return target if frame is None else target / f"frame_{frame:06}{suffix}"
+
+
+def check_targets(targets: Collection[Path], sources: Collection[Path], owner: str) -> None:
+    """Refuse planned paths that are inputs, or that `owner` may not replace."""
+    files = list(_files_of(targets))
+    if replaced := {_identity(file): file for file in files if os.path.exists(file)}:
+        for source in filter(os.path.exists, sources):
+            if target := replaced.get(_identity(source)):
+                raise UserError(f"{target}: this input would be replaced. Write to another folder.")
+    check_outputs(files, owner)
+
+
+def save_picture(picture: Image.Image, path: Path, owner: str) -> None:
+    """Save at a planned path, in the format that its suffix names."""
     format_name = _FORMATS[path.suffix.lower()]
-    # JPEG's default halves the resolution of colour, which smears thin lines and small dots.
-    options = {"JPEG": dict(quality=92, subsampling=0), "WEBP": dict(quality=92)}
-    with atomic_write(path) as file:
-        picture.save(file, format_name, **options.get(format_name, {}))
+    with atomic_write(path, owner) as file:
+        picture.save(file, format_name, **_OPTIONS.get(format_name, {}))
 
 
-def _writable(path: Path) -> Path:
-    """`path`, with a suffix added if we do not write its own format."""
-    suffixes, fallback = ({".mp4"}, ".mp4") if is_video(path) else (set(_FORMATS), ".png")
-    return path if path.suffix.lower() in suffixes else path.with_name(path.name + fallback)
+def _files_of(targets: Collection[Path]) -> Iterator[Path]:
+    for target in targets:
+        if target.name.endswith(FRAMES):  # How many frames will come is not known yet.
+            yield from sorted(target.glob("frame_*")) or [frame_path(target, 0, ".png")]
+        else:
+            yield target
 
 
-def _refuse_to_replace_sources(targets: Mapping[Path, Path], out: Path) -> None:
-    sources = {os.path.realpath(source) for source in targets}
-    for target in targets.values():
-        if os.path.realpath(target) in sources:
-            raise UserError(
-                f"{target}: this input would be replaced by a drawn picture. "
-                f"Write to another folder than {out}."
-            )
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_dev, status.st_ino

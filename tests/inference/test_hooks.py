@@ -41,6 +41,16 @@ def test_show_dir_draws_each_image_as_the_model_saw_it_also_with_tta(checkpoint,
     assert json.loads((tmp_path / "work/predictions.json").read_text())[0]["points"]
 
 
+def test_show_dir_replaces_its_own_pictures_but_not_the_users(checkpoint, data, tmp_path, capsys):
+    folders = ["--data", data, "--work-dir", tmp_path / "work", "--show-dir", tmp_path / "drawn"]
+    command = ["test", str(checkpoint), *map(str, folders)]
+    assert main(command) == main(command) == 0
+    (tmp_path / "drawn/night/a.png").write_bytes(b"the user's photo")
+    assert main(command) == 2
+    assert "night/a.png: this file would be replaced" in capsys.readouterr().err
+    assert (tmp_path / "drawn/night/a.png").read_bytes() == b"the user's photo"
+
+
 def test_show_without_a_display_points_to_show_dir():
     pyplot.switch_backend("agg")
     with pytest.raises(UserError, match=r"no display.*--show-dir"):

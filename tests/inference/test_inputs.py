@@ -1,7 +1,9 @@
 import pytest
+from PIL import Image
 
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.inference.inputs import find_inputs
+from reppoints_plugin.inference.pictures import save_picture
 
 
 def touch(folder, *names):
@@ -43,3 +45,20 @@ def test_a_missing_input_and_an_empty_folder_are_errors(tmp_path):
         find_inputs([tmp_path / "typo.jpg"], tmp_path / "out")
     with pytest.raises(UserError, match="no images or videos"):
         find_inputs([tmp_path], tmp_path / "out")
+
+
+def test_every_file_is_used_or_counted_and_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    touch(
+        tmp_path / "in", "a.HEIC", "b.3gp", "c.ts", "d.CR2", "e.cr2", "scan", ".f.jpg", ".g/h.jpg"
+    )
+    save_picture(Image.new("RGB", (6, 4)), tmp_path / "in/old/a.jpg", "predict")
+    inputs = find_inputs([tmp_path.joinpath("in").relative_to(tmp_path)], tmp_path / "out")
+    assert [file.name for file in inputs.files] == ["a.HEIC", "b.3gp", "c.ts"]
+    assert sorted(map(str, inputs.notes)) == [
+        "Skipped .cr2 files: 2 (in/d.CR2, in/e.cr2)",
+        "Skipped hidden files: 1 (in/.f.jpg)",
+        "Skipped hidden folders: 1 (in/.g)",
+        "Skipped other files: 1 (in/scan)",
+        "Skipped pictures that reppoints drew: 1 (in/old/a.jpg)",
+    ]

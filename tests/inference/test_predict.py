@@ -1,12 +1,17 @@
 """`reppoints predict`, from the command line to the files."""
 
 import json
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from helpers import untrained_checkpoint
 from PIL import Image
 
+from reppoints_plugin import Detector
+from reppoints_plugin.checkpoints.files import read_checkpoint, write_checkpoint
 from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.cli import main
 from reppoints_plugin.inference import prediction
@@ -40,7 +45,7 @@ def records(folder):
 
 
 def files(folder):
-    return {f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file()}
+    return {f.relative_to(folder).as_posix() for f in folder.rglob("[!.]*") if f.is_file()}
 
 
 def test_a_folder_is_taken_whole_and_bad_files_are_reported_at_the_end(
@@ -123,7 +128,7 @@ def test_a_video_gives_a_drawn_video_and_numbered_records(predict, photo, tmp_pa
 
 
 def test_an_interrupted_run_keeps_what_it_finished(predict, save, tmp_path, monkeypatch):
-    def save_until_b(picture, path):
+    def save_until_b(picture, path, owner):
         if path.name == "b.png":
             raise KeyboardInterrupt
 
@@ -132,3 +137,113 @@ def test_an_interrupted_run_keeps_what_it_finished(predict, save, tmp_path, monk
     monkeypatch.setattr(prediction, "save_picture", save_until_b)
     assert predict("in", "--out", "out") == 130
     assert [record["file"] for record in records(tmp_path / "out")] == ["in/a.png"]
+
+
+@pytest.mark.parametrize("name", ["b.png", "predictions.json", "a.png"])
+def test_a_second_run_replaces_no_file_that_the_user_added_or_edited(
+    predict, save, tmp_path, capsys, name
+):
+    save("in/a.png")
+    assert predict("in", "--out", "out") == 0
+    save("in/b.png")
+    (tmp_path / "out" / name).write_text("[]")
+    before = {name: (tmp_path / name).read_bytes() for name in files(tmp_path)}
+    assert predict("in", "--out", "out") == 2
+    assert f"out/{name}: this file would be replaced" in capsys.readouterr().err
+    assert {name: (tmp_path / name).read_bytes() for name in files(tmp_path)} == before
+
+
+def test_a_run_that_reads_nothing_leaves_the_earlier_results(predict, save, tmp_path):
+    save("in/a.png")
+    assert predict("in", "--out", "out") == 0
+    (tmp_path / "in/a.png").write_text("not an image")
+    assert predict("in", "--out", "out") == 2
+    assert len(records(tmp_path / "out")) == 1
+
+
+def test_the_longest_names_are_drawn(predict, save, tmp_path):
+    names = ["a" * 251 + ".jpg", "b" * 251 + ".gif"]
+    for name in names:
+        save(f"in/{name}")
+    assert predict("in", "--out", "out") == 0
+    assert files(tmp_path / "out") == {names[0], "b" * 251 + ".png", "predictions.json"}
+
+
+def test_every_frame_and_page_is_used_and_other_files_are_named(predict, photo, tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    first, *rest = (Image.fromarray(photo(330, 200, seed)) for seed in range(3))
+    for name in ("a.gif", "b.webp"):
+        first.save(tmp_path / "in" / name, save_all=True, append_images=rest, duration=200)
+    first.save(tmp_path / "in/c.tif", save_all=True, append_images=[rest[0].resize((340, 90))])
+    first.save(tmp_path / "in/d.HEIC", "JPEG")
+    (tmp_path / "in/e.CR2").touch()
+
+    assert predict("in", "--out", "out") == 0
+    assert [(r["file"][3:], r.get("frame"), r["width"]) for r in records(tmp_path / "out")] == [
+        ("d.HEIC", None, 330),
+        *((name, frame, 330) for name in ("a.gif", "b.webp") for frame in range(3)),
+        ("c.tif", 0, 330),
+        ("c.tif", 1, 340),
+    ]
+    videos, pages = ["a.gif.mp4", "b.webp.mp4"], [f"c.tif.frames/frame_00000{n}.png" for n in "01"]
+    assert files(tmp_path / "out") == {*videos, *pages, "d.HEIC.jpg", "predictions.json"}
+    for video in (VideoReader(tmp_path / "out" / name) for name in videos):
+        assert (video.fps, video.length) == (5, 3)
+    assert "Skipped .cr2 files: 1 (in/e.CR2)" in capsys.readouterr().out
+
+
+def test_no_pictures_writes_the_same_records_and_nothing_else(predict, save, tmp_path):
+    save("in/a.png")
+    assert predict("in", "--out", "drawn") == predict("in", "--out", "out", "--no-pictures") == 0
+    assert files(tmp_path / "out") == {"predictions.json"}
+    assert records(tmp_path / "out") == records(tmp_path / "drawn")
+
+
+def test_the_checkpoints_own_size_and_threshold_are_used_and_printed(
+    checkpoint, predict, save, tmp_path, capsys
+):
+    save("a.png")
+    assert predict("a.png", "--out", "all") == 0
+    scores = [found["score"] for found in records(tmp_path / "all")[0]["detections"]]
+    content = read_checkpoint(checkpoint).content
+    threshold = round((scores[2] + scores[3]) / 2, 5)
+    write_checkpoint("tuned.pth", content | dict(meta=content["meta"] | dict(score_thr=threshold)))
+    assert main(["predict", "tuned.pth", "a.png", "--out", "out"]) == 0
+    assert f"size 128, score threshold {threshold}." in capsys.readouterr().out
+    assert len(records(tmp_path / "out")[0]["detections"]) == 3
+
+    assert predict("a.png", "--out", "out", "--size", "192", "96", "--tile", "256") == 0
+    assert "size 192x96, score threshold 0.05, tiles of 256 pixels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("words", [["typo.pth", "a.png"], ["model.pth", "typo.png"]])
+def test_a_mistyped_path_fails_before_torch_is_imported(save, tmp_path, words):
+    save("a.png")
+    program = (
+        "import sys; from reppoints_plugin.cli import main; "
+        "print(main(sys.argv[1:]), {'torch', 'matplotlib'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", program, "predict", *(tmp_path / word for word in words)]
+    done = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert done.stdout == "2 set()\n" and "typo." in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_sigterm_keeps_the_finished_results_and_the_command_runs_again(
+    predict, save, tmp_path, monkeypatch
+):
+    def prepare_ahead(self, images):
+        for number, future in enumerate(original(self, images)):
+            if number == 7:
+                signal.raise_signal(signal.SIGTERM)
+            yield future
+
+    for number in range(9):
+        save(f"in/{number}.png")
+    original = Detector.prepare_ahead
+    with monkeypatch.context() as patch:
+        patch.setattr(Detector, "prepare_ahead", prepare_ahead)
+        assert predict("in", "--out", "out") == 143
+    assert 0 < len(records(tmp_path / "out")) <= 7
+    assert predict("in", "--out", "out") == 0
+    assert len(records(tmp_path / "out")) == 9

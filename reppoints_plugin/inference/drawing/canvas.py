@@ -49,9 +49,9 @@ class Canvas:
         x2, y2 = (pairs.max(axis=(0, 1)) + margin).clip(0, size).astype(int).tolist()
         if x1 < x2 and y1 < y2:
             mask = np.zeros((y2 - y1, x2 - x1), np.uint8)
-            # OpenCV counts from the centre of the first pixel, and smoothing adds a pixel of width.
+            # OpenCV counts from the centre of the first pixel.
             fixed = ((pairs - (x1 + 0.5, y1 + 0.5)) * _SUBPIXELS).round().astype(np.int32)
-            thickness = max(1, round(width) - 1)
+            thickness = max(1, round(width))
             cv2.polylines(
                 mask, list(fixed), False, colour[3], thickness, cv2.LINE_AA, _SUBPIXEL_BITS
             )

@@ -1,0 +1,133 @@
+"""`reppoints predict --format`, and reading its labels back."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from helpers import CLASSES
+from PIL import Image
+
+from reppoints_plugin.cli import main
+from reppoints_plugin.data.images import read_image
+from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.inference.inputs import find_inputs
+from reppoints_plugin.inference.labels import LABEL_SETS
+from reppoints_plugin.inference.results import Detections
+from reppoints_plugin.inference.video import write_video
+
+formats = pytest.mark.parametrize("label_format", ["coco", "yolo"])
+
+
+@pytest.fixture
+def photos(tmp_path, photo, save_on_its_side, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in/images").mkdir(parents=True)
+    save_on_its_side(photo(660, 400), "in/a.jpg")
+    Image.fromarray(photo(200, 330, 1)).save("in/a.png")
+    Image.fromarray(photo(330, 210, 2)).save("in/images/é 2.gif")
+    return Path("in")
+
+
+def predict(checkpoint, label_format):
+    return main(["predict", str(checkpoint), "in", "--out", "out", "--format", label_format])
+
+
+def read_back(folder):
+    """The path of each labelled image, and its objects as rows of (label, x1, y1, x2, y2)."""
+    data = find_layout(folder)["train"].whole().read()
+    assert data.classes == CLASSES
+    objects = map(data.objects_in, range(len(data.images)))
+    return {
+        Path(path): np.column_stack([found.labels, found.boxes])
+        for path, found in zip(data.paths, objects, strict=True)
+    }
+
+
+@formats
+def test_labels_read_back_with_the_same_boxes_on_the_undrawn_upright_images(
+    checkpoint, photos, label_format
+):
+    assert predict(checkpoint, label_format) == 0
+    originals = {
+        record["file"]: (read_image(record["file"]), record["detections"])
+        for record in json.loads(Path("out/predictions.json").read_bytes())
+    }
+    shutil.rmtree(photos)
+    moved = Path("out").rename("moved")
+    assert len(list(moved.glob("pictures/**/drawn_*"))) == 3
+
+    labelled = {path.name: (path, rows) for path, rows in read_back(moved).items()}
+    names = {"a.jpg": "in/a.jpg", "a-2.png": "in/a.png", "é 2.gif.png": "in/images/é 2.gif"}
+    assert set(labelled) == set(names)
+    for name, (path, rows) in labelled.items():
+        pixels, detections = originals[names[name]]
+        np.testing.assert_array_equal(read_image(path), pixels)
+        wanted = np.array([[CLASSES.index(d["label"]), *d["box"]] for d in detections])
+        wanted = wanted[(wanted[:, 3:] - wanted[:, 1:3]).min(axis=1) > 0]
+        assert len(rows) == len(wanted) > 0
+        assert np.abs(wanted[:, None] - rows).max(axis=2).min(axis=1).max() < 0.02
+    assert main(["check", str(moved)]) == 0
+
+
+@formats
+def test_a_corrected_label_is_never_replaced(checkpoint, photos, label_format, capsys):
+    assert predict(checkpoint, label_format) == predict(checkpoint, label_format) == 0
+    name = dict(coco="annotations/instances_default.json", yolo="labels/train/a.txt")[label_format]
+    Path("out", name).write_text("corrected")
+    assert predict(checkpoint, label_format) == 2
+    assert f"{name}: this file would be replaced" in capsys.readouterr().err
+    assert Path("out", name).read_text() == "corrected"
+
+
+def test_each_frame_of_a_video_is_an_image_with_its_label(checkpoint, photo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with write_video(Path("in/a.mp4"), fps=5) as add:
+        for seed in range(2):
+            add(photo(320, 180, seed))
+    assert predict(checkpoint, "yolo") == 0
+    assert [path.name for path in read_back("out")] == ["frame_000000.jpg", "frame_000001.jpg"]
+    Path("out/labels/train/a.mp4.frames/frame_000001.txt").write_text("corrected")
+    before = Path("out/predictions.json").stat().st_ino
+    assert predict(checkpoint, "yolo") == 2
+    assert Path("out/predictions.json").stat().st_ino == before
+
+
+def write_one_box(label_format, photos, classes):
+    """Label each photo with one box of class 1, and the last with none."""
+    inputs = find_inputs([photos], Path("out"))
+    label_set = LABEL_SETS[label_format](inputs, Path("out"))
+    box, points = np.array([[10.0, 20, 110, 70]]), np.zeros((1, 2, 2))
+    image = np.zeros((100, 200, 3), np.uint8)
+    found = Detections(box, np.array([0.5]), np.array([1]), points, None, None, classes, image)
+    results = [found] * (len(inputs.files) - 1) + [found[:0]]
+    saved = [label_set.save(s, None, f) for s, f in zip(inputs.files, results, strict=True)]
+    label_set.write_index(saved, classes)
+
+
+def test_yolo_files_lie_where_ultralytics_and_cvat_look_and_names_stay_text(photos):
+    shutil.copy(photos / "a.png", photos / "b\nc.png")
+    classes = ("no", "1: [猫]")
+    write_one_box("yolo", photos, classes)
+    settings = yaml.safe_load(Path("out/data.yaml").read_bytes())
+    assert settings == dict(train="train.txt", val=[], names=dict(enumerate(classes)))
+    names = ["a.jpg", "a-2.png", "b_c.png", "_images/é 2.gif.png"]
+    lines = Path("out/train.txt").read_text(encoding="utf-8").splitlines()
+    assert lines == [f"./images/train/{name}" for name in names]
+    texts = [Path("out/labels/train", name).with_suffix(".txt").read_text() for name in names]
+    # The centre (60, 45) and the size 100 x 50, in an image of 200 x 100.
+    assert texts == ["1 0.3000000 0.4500000 0.5000000 0.5000000\n"] * 3 + [""]
+
+
+def test_coco_labels_open_in_pycocotools(photos):
+    from pycocotools.coco import COCO
+
+    write_one_box("coco", photos, ("a", "b"))
+    coco = COCO("out/annotations/instances_default.json")
+    assert coco.imgs[1] == dict(id=1, file_name="a.jpg", width=200, height=100)
+    assert [len(coco.getAnnIds(image)) for image in coco.imgs] == [1, 1, 0]
+    first = coco.anns[1]
+    assert (first["bbox"], first["area"], first["score"]) == ([10, 20, 100, 50], 5000, 0.5)
+    assert coco.cats[first["category_id"]]["name"] == "b"
