@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .matching import FOUND_IOU, Matches, Pairs, assign, lookup, ranks_within
+from .matching import Matches, lookup
+from .tide import Diagnosis, Kind
 
 NOTHING = -1
 
@@ -17,30 +18,19 @@ class Confusions(NamedTuple):
     counts: np.ndarray
 
 
-def confusions(matches: Matches, pairs: Pairs, score_thr: float) -> Confusions:
-    """Count every object once, and every detection above `score_thr`.
+def confusions(matches: Matches, diagnosis: Diagnosis, score_thr: float) -> Confusions:
+    """Count each detection above `score_thr` by the object under it, and the objects under none.
 
-    Right detections keep their objects. The wrong ones, best first, then take any that are
-    left, whatever their class. `pairs` holds the overlaps across classes.
+    An object may be counted twice. NMS works within a class, so a model that cannot tell two
+    classes apart gives a box of each, and one-to-one matching would hide that mix-up.
     """
     objects, found = matches.objects, matches.found
-    kept = found.scores > score_thr
-    assigned_gt = np.where(kept & matches.right, matches.assigned_gt, -1)
-    free = ~objects.crowd
-    free[assigned_gt[assigned_gt >= 0]] = False
-
-    pairs = pairs.take((kept & matches.wrong)[pairs.det_inds] & free[pairs.gt_inds])
-    choosers = np.unique(pairs.det_inds)
-    choosers = choosers[(-found.scores[choosers]).argsort(kind="stable")]
-    ranks = np.zeros(len(kept), dtype=int)
-    ranks[choosers] = ranks_within(found.images[choosers])
-    (mistaken,) = assign(pairs, ranks, objects.crowd, objects.crowd, np.array([FOUND_IOU]))
-    assigned_gt[choosers] = mistaken[choosers]
-    free[mistaken[mistaken >= 0]] = False
-
-    kept &= matches.right | matches.wrong
-    labelled = np.append(lookup(objects.labels, assigned_gt[kept], NOTHING), objects.labels[free])
-    detected = np.append(found.labels[kept], np.full(free.sum(), NOTHING))
+    kept = (found.scores > score_thr) & (matches.right | matches.wrong)
+    gt_inds = np.where(diagnosis.kinds == Kind.CLASS, diagnosis.gt_inds, matches.assigned_gt)[kept]
+    bare = ~objects.crowd
+    bare[gt_inds[gt_inds >= 0]] = False
+    labelled = np.append(lookup(objects.labels, gt_inds, NOTHING), objects.labels[bare])
+    detected = np.append(found.labels[kept], np.full(bare.sum(), NOTHING))
     shape = (len(matches.totals) + 1,) * 2
     cells = np.ravel_multi_index((labelled - NOTHING, detected - NOTHING), shape)
     cells, counts = np.unique(cells, return_counts=True)

@@ -32,7 +32,6 @@ class Diagnosis(NamedTuple):
     ious: np.ndarray  # (N,) its IoU with that object
     unfound: np.ndarray  # (G,) true for an object that no detection takes
     missed: np.ndarray  # (G,) true for those of them that are `Kind.MISSED`
-    pairs: Pairs  # all detections and objects that are near each other, without crowds
 
     def counts(self) -> dict[Kind, int]:
         counts = {kind: int((self.kinds == kind).sum()) for kind in Kind}
@@ -42,9 +41,8 @@ class Diagnosis(NamedTuple):
 def diagnose(matches: Matches) -> Diagnosis:
     """Give every wrong detection one kind of error, and find the missed objects."""
     objects, found = matches.objects, matches.found
-    near = overlaps(found, objects, BACKGROUND_IOU, same_class=False)
-    near = near.take(~objects.crowd[near.gt_inds])
-    pairs = near.take(matches.wrong[near.det_inds])
+    pairs = overlaps(found, objects, BACKGROUND_IOU, same_class=False)
+    pairs = pairs.take(matches.wrong[pairs.det_inds] & ~objects.crowd[pairs.gt_inds])
     same_class = found.labels[pairs.det_inds] == objects.labels[pairs.gt_inds]
     own, other = _closest(pairs.take(same_class)), _closest(pairs.take(~same_class))
 
@@ -64,7 +62,7 @@ def diagnose(matches: Matches) -> Diagnosis:
     unfound[matches.assigned_gt[matches.right]] = False
     missed = unfound.copy()
     missed[gt_inds[_is_fixable(kinds)]] = False
-    return Diagnosis(kinds, gt_inds, ious, unfound, missed, near)
+    return Diagnosis(kinds, gt_inds, ious, unfound, missed)
 
 
 def ap_lost(matches: Matches, diagnosis: Diagnosis) -> dict[Kind, float]:

@@ -30,7 +30,7 @@ def render(
     """The page in UTF-8. `image_paths` has every scored image, by its place in `data`."""
     cut = score_thr or 0.0
     diagnosis = diagnose(matches)
-    cells = confusions(matches, diagnosis.pairs, cut)
+    cells = confusions(matches, diagnosis, cut)
     # Escaping is on, so that class and file names stay text.
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),

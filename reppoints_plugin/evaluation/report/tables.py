@@ -35,7 +35,7 @@ class Matrix(NamedTuple):
 class Mixup(NamedTuple):
     labelled: str
     detected: str
-    objects: int
+    times: int
 
 
 def class_rows(
