@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")  # as torchrun, Slurm and MPI set it
 
@@ -25,7 +25,10 @@ def tidy_console() -> Iterator[None]:
         warnings.simplefilter("ignore", FutureWarning)
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", category=UserWarning, module=r"mm(det|cv|engine)\.")
+        warnings.filterwarnings("ignore", "pkg_resources is deprecated")
         if isinstance(sys.stdout, io.TextIOWrapper):
-            stack.callback(sys.stdout.reconfigure, errors=sys.stdout.errors)
-            sys.stdout.reconfigure(errors="backslashreplace")
+            with suppress(OSError):  # its file was swapped for a pipe, as tools that capture do
+                usual = sys.stdout.errors
+                sys.stdout.reconfigure(errors="backslashreplace")
+                stack.callback(sys.stdout.reconfigure, errors=usual)
         yield

@@ -97,6 +97,10 @@ def evaluate(
     apply_options(settings, cfg_options)
     if split == "val" and layout is None:
         _score_on_validation(settings)
+    elif layout is None and data_setup.datasets(settings, "val") == data_setup.datasets(
+        settings, "test"
+    ):
+        split = split or "val"  # for its name: the run had no test split
     _keep_only_scoring(settings)
     settings.work_dir, settings.load_from, settings.resume = str(folder), str(checkpoint), False
     set_placement(settings, device, compile, launcher, local_rank)

@@ -4,7 +4,6 @@ import copy
 import difflib
 import re
 import traceback
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ..console import tidy_console
 from ..errors import UserError
 from .pipelines import LOADERS_OF, name_pipelines, wire_pipelines
 
@@ -41,6 +41,7 @@ def find_config(name: str | Path) -> Path:
     raise UserError(f"{name}: no such config. {advice}`reppoints configs` lists those that ship.")
 
 
+@tidy_console()
 def load_config(source: str | Path | Config, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config and its bases, or copy one, and apply `options` as `apply_options` does."""
     config = copy.deepcopy(source) if isinstance(source, Config) else _read(find_config(source))
@@ -60,9 +61,7 @@ def load_config(source: str | Path | Config, options: Mapping[str, Any] | None =
 
 def _read(path: Path) -> Config:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "pkg_resources is deprecated")
-            return Config.fromfile(path)
+        return Config.fromfile(path)
     except Exception as error:  # a config is the user's own Python, and can raise anything
         raise UserError(f"{path}: cannot be read. {type(error).__name__}: {error}") from error
 

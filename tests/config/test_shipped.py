@@ -138,7 +138,7 @@ def test_the_configs_command_lists_each_with_a_description(capsys):
 
 def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
     pytest.importorskip("timm")
-    guide = (Path(__file__).parents[1] / "docs" / "extend.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs" / "extend.md").read_text()
     files = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", guide, re.DOTALL))
     for name, text in files.items():
         (tmp_path / name).write_text(text)
@@ -150,6 +150,7 @@ def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
     }
     pipeline = load_config(tmp_path / "my_transform.py").train_dataloader.dataset.pipeline
     assert pipeline[2].type == "PhotoMetricDistortion"
+    assert models["my_assigner.py"].bbox_head.criterion.refine_stage.assigner.max_strides == 8
     assert models["my_backbone.py"].backbone.model_name.startswith("regnety")
     assert type(models["my_mmdet_backbone.py"].backbone).__name__ == "MobileNetV2"
     assert models["my_converter.py"].bbox_head.transform_method == "trimmed"
