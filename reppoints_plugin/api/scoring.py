@@ -126,7 +126,7 @@ def _default_folder(
     source: str | Path, path: Path, split: str | None, tta: bool, tile: int | None
 ) -> Path:
     downloaded = path != Path(source).expanduser()  # so it lies in a cache
-    words = [split or "test", path.stem, is_onnx(path) and "onnx", tta and "tta"]
+    words = [split or "test", path.stem, "onnx" if is_onnx(path) else "", "tta" if tta else ""]
     words += [] if tile is None else [f"tile{tile}"]
     folder = (Path("work_dirs") if downloaded else path.parent) / "_".join(filter(None, words))
     if _holds_test_scores(folder / METRICS):  # in this folder, that shows whose the files are
@@ -189,7 +189,7 @@ def _fit_to_data(
         announce(data_setup.follow_crowding(config, report.most_objects))
     for metric in data_setup.metrics(config, "test"):
         if "ann_file" not in metric:
-            metric.update(ann_file=str(split.ann_file.absolute()), part=split.part)
+            metric.update(split.metric_fields())
         metric.update(_outputs(Path(config.work_dir)), report_title=title)
     return list(filter(None, [leak_warning(split, checkpoint.trained_on)]))
 

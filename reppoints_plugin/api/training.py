@@ -87,45 +87,51 @@ def train(
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
     if tile is not None:
         config.tile = tile
-    splits = layout or data_setup.configured_splits(config, ("train", "val"))
+    if no_flip or flip is not None:
+        config.flip = False if no_flip else flip
+    if flip and not flips(config):
+        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
+    configured = {} if layout else data_setup.configured_splits(config, ("train", "val"))
 
     from ..checkpoints.files import read_checkpoint
     from ..checkpoints.settings import adopt_settings
-    from ..engine import history, run_folder
+    from ..engine.run_folder import refuse_overwrite, resume_source
+
+    resumed = resume_source(folder, config.get("resume"), config.get("load_from"))
+    refuse_overwrite(folder, resumed)
+    source = resumed or config.get("load_from") or config.get("fine_tune_from")
+    start = read_checkpoint(source) if source else None
+    if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
+        announce(adopt_settings(config, start, chosen=cfg_options or ()))
+    if resumed and start and start.config:  # it keeps the choices that were made for it
+        config.setdefault("flip", flips(start.config) or None)
+        config.setdefault("from_scratch", start.config.get("from_scratch", False))
+    record = start.trained_on if start else None
+    splits = follow_checkpoint(layout or configured, record, resuming=bool(resumed))
+    classes = _fit_to_data(config, splits, configured)
+    if start and not resumed and "val" in splits:
+        announce(leak_warning(splits["val"], record))
+    announce(choose_flips(config, classes), fit_untrained_backbone(config, has_weights=bool(start)))
+    del start  # the runner reads its own copy
+    return _run(config, started)
+
+
+def _run(config: Config, started: float) -> Run:
+    from ..engine.history import summary
+    from ..engine.run_folder import BEST, LAST
     from ..engine.runner import Runner
     from ..inference.tiling import with_tiles
 
-    source = run_folder.resume_source(folder, config.get("resume"), config.get("load_from"))
-    run_folder.refuse_overwrite(folder, source)
-    start = source or config.get("load_from") or config.get("fine_tune_from")
-    checkpoint = read_checkpoint(start) if start else None
-    if weights is not None:  # the checkpoint of a resumed run has the settings that it adopted
-        announce(adopt_settings(config, checkpoint, chosen=cfg_options or ()))
-    record = checkpoint.trained_on if checkpoint else None
-    followed = follow_checkpoint(splits, record, resuming=source is not None)
-    classes = _fit_to_data(config, followed, {} if layout else splits)
-    if checkpoint and not source and "val" in followed:
-        announce(leak_warning(followed["val"], record))
-    if source is not None and checkpoint.config is not None:  # it keeps the defaults that it had
-        if flips(checkpoint.config):
-            config.setdefault("flip", True)
-        config.setdefault("from_scratch", checkpoint.config.get("from_scratch", False))
-    announce(
-        choose_flips(config, classes, False if no_flip else flip),
-        fit_untrained_backbone(config, has_weights=checkpoint is not None),
-        _describe(config),
-    )
-    del checkpoint  # the runner reads it when it needs it
+    announce(_describe(config))
     name_pipelines(config)
     with_tiles(config, config.get("tile"))
-
-    runner = Runner.from_cfg(config)
+    folder, runner = Path(config.work_dir), Runner.from_cfg(config)
     runner.train()
     return Run(
         work_dir=folder,
-        best=folder / run_folder.BEST if runner.best else None,
-        last=folder / run_folder.LAST,
-        metrics=dict(history.summary(runner.history)),
+        best=folder / BEST if runner.best else None,
+        last=folder / LAST,
+        metrics=dict(summary(runner.history)),
         history=runner.history,
         seconds=time.monotonic() - started,
         log=folder / runner.timestamp / f"{runner.timestamp}.log",

@@ -45,7 +45,7 @@ def use_split(config: Config, role: str, split: Split) -> None:
         )
     found[0].update(split.dataset_fields())
     for metric in metrics(config, role):
-        metric.update(ann_file=str(split.ann_file.absolute()), part=split.part)
+        metric.update(split.metric_fields())
 
 
 def configured_splits(config: Config, roles: Sequence[str]) -> dict[str, Split]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import UserError
 from .loading import entries, is_type
 
 _FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip")  # mmdet's, and Albu's
@@ -28,20 +27,15 @@ def _is_horizontal(flip: Any) -> bool:
     return "horizontal" in flip.get("direction", "horizontal")  # one name, or a list of them
 
 
-def choose_flips(config: Any, classes: Sequence[str], wanted: bool | None) -> str:
+def choose_flips(config: Any, classes: Sequence[str]) -> str:
     """Keep or remove the flips, record which as `flip`, and explain a choice that was ours.
 
-    Unless `wanted` or the config's `flip` says, they go if two classes mirror each other.
+    Unless the config's `flip` says, they go if two classes mirror each other.
     """
-    configured, pair = config.pop("flip", None), mirrored_pair(classes)
-    mirrors, notice = flips(config), ""
-    if wanted and not mirrors:
-        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
-    if wanted is None and mirrors:
-        wanted = configured
-        if configured is None and pair:
-            wanted = False
-            notice = f"A mirror would turn {pair[0]!r} into {pair[1]!r}, so flips are off (--flip)."
+    wanted, pair, notice = config.pop("flip", None), mirrored_pair(classes), ""
+    if wanted is None and pair and flips(config):
+        wanted = False
+        notice = f"A mirror would turn {pair[0]!r} into {pair[1]!r}, so flips are off (--flip)."
     if wanted is False:
         _remove_flips(config)
     config["flip"] = flips(config)

@@ -17,7 +17,7 @@ _FOLLOWING = ("size", "crop_size", "border")
 
 def as_size(size: int | Sequence[int]) -> Size:
     """Turn one side, or two in either order, into (long, short)."""
-    sides = list(size) if isinstance(size, list | tuple) else [size]
+    sides: list[Any] = list(size) if isinstance(size, list | tuple) else [size]
     if len(sides) not in (1, 2) or not all(
         isinstance(side, int) and MIN_SIDE <= side <= MAX_SIDE for side in sides
     ):

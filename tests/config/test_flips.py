@@ -27,23 +27,14 @@ def test_other_names_are_not(names):
 
 
 @pytest.mark.parametrize(
-    ("classes", "configured", "wanted", "mirrors"),
-    [
-        (("cat", "dog"), None, None, True),
-        (("cat", "dog"), None, False, False),
-        (("cat", "dog"), False, None, False),
-        (HANDS, None, None, False),
-        (HANDS, True, None, True),
-        (HANDS, False, True, True),
-    ],
+    ("classes", "wanted", "mirrors"),
+    [(("cat",), None, True), (("cat",), False, False), (HANDS, None, False), (HANDS, True, True)],
 )
-def test_the_flag_wins_over_the_config_and_that_over_the_names(
-    classes, configured, wanted, mirrors
-):
-    config = load_config("reppoints-tiny_r18", dict(flip=configured))
-    notice = choose_flips(config, classes, wanted)
+def test_a_setting_wins_over_the_names(classes, wanted, mirrors):
+    config = load_config("reppoints-tiny_r18", dict(flip=wanted))
+    notice = choose_flips(config, classes)
     assert config.flip == ("RandomFlip" in describe_augmentation(config)) == mirrors
-    assert ("'left_hand' into 'right_hand'" in notice) == (classes is HANDS and configured is None)
+    assert ("'left_hand' into 'right_hand'" in notice) == (classes is HANDS and wanted is None)
 
 
 def test_nested_and_switched_flips_go_too():
@@ -51,6 +42,6 @@ def test_nested_and_switched_flips_go_too():
     steps = [dict(type="RandomChoice", transforms=[[flip, other], flip, [other]])]
     hook = dict(type="PipelineSwitchHook", switch_epoch=1, switch_pipeline=[flip, other])
     config = load_config("reppoints-tiny_r18", dict(train_pipeline=steps, custom_hooks=[hook]))
-    choose_flips(config, (), False)
+    choose_flips(config, HANDS)
     kept = [e.get("type") for e in entries([config.train_dataloader, config.custom_hooks])]
     assert (kept.count("RandomFlip"), kept.count("Color")) == (0, 3)
