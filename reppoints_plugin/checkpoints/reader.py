@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 from ..errors import UserError
+from . import legacy
 from .sources import MAX_BYTES
 
 # What mmengine's and mmcv's files name beside their tensors: logs, which nothing here reads.
@@ -58,6 +59,8 @@ def read_weights(file: BinaryIO, name: str) -> Any:
     try:
         if start.startswith(b"PK\x03\x04"):
             _check_archive(file, name)
+        elif start == legacy.MAGIC:
+            file = legacy.as_zip(file)
         elif start[8:] == b"{":  # safetensors: the length of a JSON header, then the header
             return safetensors.torch.load(file.read())
         with torch.serialization.safe_globals([(Inert, kind) for kind in LOG_CLASSES]):

@@ -84,24 +84,23 @@ class TimmBackbone(BaseModule):
 
     def _build(self) -> Any:
         try:
-            with torch.device("meta"):
-                modules = list(self._create().modules())
+            model = self._create()
         except (RuntimeError, TypeError, AssertionError, AttributeError, LookupError) as error:
             raise UserError(
                 f"timm cannot make feature maps from {self.model_name!r}: {error}. "
                 "`timm.list_models(pretrained=True)` lists the names."
             ) from error
         # Transformers insist on their training size unless they are told otherwise.
-        given = self.options
+        given, modules = self.options, list(model.modules())
         if any(hasattr(module, "dynamic_img_size") for module in modules):
             self.options = dict(dynamic_img_size=True, dynamic_img_pad=True) | given
         elif any(getattr(module, "strict_img_size", False) for module in modules):
             self.options = dict(strict_img_size=False) | given
         try:
-            return self._create()
+            return model if self.options == given else self._create()
         except TypeError:  # some, such as BEiT, cannot be told
             self.options = given
-            return self._create()
+            return model
 
     def _fit_input(self) -> Tensor:
         """Find by trial what the model needs of its input. Give the trial's coarsest map."""

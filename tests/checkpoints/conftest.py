@@ -1,6 +1,8 @@
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 
 
@@ -23,12 +25,15 @@ class Files(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves its `files` by path at `url`, and lists its `requests`. `cache` starts empty."""
+    """Serves `files` by path, at `url` and as the hub, into `cache`. It lists its `requests`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         server.files, server.headers, server.requests = {}, {}, []
         server.url, server.cache = f"http://127.0.0.1:{server.server_port}", tmp_path / "cache"
         monkeypatch.setenv("XDG_CACHE_HOME", str(server.cache))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        hub = partial(huggingface_hub.hf_hub_download, endpoint=server.url, cache_dir=server.cache)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

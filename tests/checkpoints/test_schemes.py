@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLASSES, MICRO, build, weights
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 from mmdet.apis import init_detector
 from mmengine.logging import HistoryBuffer, MessageHub
 from mmengine.runner import checkpoint as mmengine_checkpoint
@@ -31,8 +31,7 @@ def initialised(**init_cfg):
     return backbone
 
 
-def test_a_failed_download_says_what_to_do(monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+def test_a_failed_download_says_what_to_do(server):
     with pytest.raises(UserError, match="timm/no_such_model/resolve/main/model"):
         initialised(checkpoint="hf://timm/no_such_model")
 

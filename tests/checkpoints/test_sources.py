@@ -1,11 +1,9 @@
 import hashlib
 import io
 import json
-from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-import huggingface_hub
 import mmdet
 import pytest
 import torch
@@ -128,10 +126,7 @@ def test_a_download_past_the_limit_is_refused(server, route):
         locate(NAME)
 
 
-def test_a_file_on_the_hub_is_checked_against_its_hash(server, checkpoint, monkeypatch):
-    local = partial(huggingface_hub.hf_hub_download, endpoint=server.url, cache_dir=server.cache)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", local)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+def test_a_file_on_the_hub_is_checked_against_its_hash(server, checkpoint):
     content, route = checkpoint.read_bytes(), "/me/fish/resolve/main/run/best.pth"
     server.headers.update({"ETag": sha256(content), "X-Repo-Commit": "1" * 40})
     server.files[route] = content[:-1] + b"!"
