@@ -1,12 +1,14 @@
-"""Time and memory to read a generated annotation file of COCO's size: ours and mmdet's.
+"""Time and memory to read generated labels, each time in a fresh process.
 
-Each dataset is built in a fresh process, after the same imports.
+coco: a file of COCO's size, with our dataset and with mmdet's.
+yolo: a label file for each image, once the images' sizes are cached, and the automatic split.
 """
 
 import argparse
 import contextlib
 import io
 import json
+import os
 import random
 import resource
 import subprocess
@@ -15,12 +17,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from PIL import Image
+
 CLASSES = tuple(f"class {number}" for number in range(80))
 READERS = ("mmdet", "reppoints_plugin")
 VERTICES = 24  # With this many in each polygon, the file is about as large as COCO's train2017.
 
 
-def generate(root: Path, images: int, boxes: int) -> None:
+def generate_coco(root: Path, images: int, boxes: int) -> None:
     """Write `labels.json`, and an empty file for each image: both readers open none."""
     rng = random.Random(0)
     (root / "images").mkdir()
@@ -48,12 +52,25 @@ def generate(root: Path, images: int, boxes: int) -> None:
         file.write("]}")
 
 
+def generate_yolo(root: Path, images: int) -> None:
+    """Write small images that all differ, each with seven boxes, as COCO has."""
+    rng = random.Random(0)
+    (root / "data.yaml").write_text(f"train: images\nnames: {list(CLASSES)}")
+    for folder in ("images", "labels"):
+        (root / folder).mkdir()
+    for number in range(images):
+        Image.frombytes("L", (32, 32), rng.randbytes(1024)).save(root / f"images/{number}.pgm")
+        boxes = (" ".join(f"{rng.uniform(0.2, 0.6):.6f}" for _ in range(4)) for _ in range(7))
+        lines = (f"{rng.randrange(80)} {box}\n" for box in boxes)
+        (root / f"labels/{number}.txt").write_text("".join(lines))
+
+
 def peak_megabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def measure(reader: str, root: Path) -> dict[str, float]:
+def measure_coco(reader: str, root: Path) -> dict[str, float]:
     from mmdet.datasets import CocoDataset as Theirs
 
     from reppoints_plugin.data.dataset import CocoDataset as Ours
@@ -77,24 +94,56 @@ def measure(reader: str, root: Path) -> dict[str, float]:
     }
 
 
+def measure_yolo(root: Path) -> dict[str, float]:
+    from reppoints_plugin.data.layout import find_layout
+
+    imports, start = peak_megabytes(), time.perf_counter()
+    split = find_layout(root)["val"]
+    data = split.whole().read()
+    read, peak = time.perf_counter(), peak_megabytes()
+    held_out = len(split.read().images)
+    return {
+        "reading s": read - start,
+        "peak MB": peak,
+        "of which imports": imports,
+        "splitting s": time.perf_counter() - read,
+        "boxes": len(data.objects.boxes),
+        "held out": held_out,
+    }
+
+
+def report(title: str, reader: str, root: Path) -> None:
+    command = [sys.executable, __file__, "--measure", reader, str(root)]
+    environment = os.environ | {"XDG_CACHE_HOME": str(root / ".cache")}
+    figures = json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+    row = ", ".join(f"{name} {round(value, 1):,}" for name, value in figures.items())
+    print(f"{title}: {row}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=118_000)
-    parser.add_argument("--boxes", type=int, default=860_000)
+    parser.add_argument("format", nargs="?", choices=["coco", "yolo"], default="coco")
+    parser.add_argument("--images", type=int, nargs="+", help="default: 118000; 10000 100000")
+    parser.add_argument("--boxes", type=int, default=860_000, help="in the COCO file")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        print(json.dumps(measure(args.measure[0], Path(args.measure[1]))))
+        reader, root = args.measure[0], Path(args.measure[1])
+        print(json.dumps(measure_yolo(root) if reader == "yolo" else measure_coco(reader, root)))
         return
-    with tempfile.TemporaryDirectory() as folder:
-        generate(Path(folder), args.images, args.boxes)
-        size = Path(folder, "labels.json").stat().st_size / 1e6
-        print(f"{args.images:,} images, {args.boxes:,} boxes, {size:.0f} MB", flush=True)
-        for reader in READERS:
-            command = [sys.executable, __file__, "--measure", reader, folder]
-            figures = json.loads(subprocess.check_output(command).splitlines()[-1])
-            row = ", ".join(f"{name} {round(value, 1):,}" for name, value in figures.items())
-            print(f"{reader}: {row}", flush=True)
+    for images in args.images or ([118_000] if args.format == "coco" else [10_000, 100_000]):
+        with tempfile.TemporaryDirectory() as folder:
+            root = Path(folder)
+            if args.format == "coco":
+                generate_coco(root, images, args.boxes)
+                size = (root / "labels.json").stat().st_size / 1e6
+                print(f"{images:,} images, {args.boxes:,} boxes, {size:.0f} MB", flush=True)
+                for reader in READERS:
+                    report(reader, reader, root)
+            else:
+                generate_yolo(root, images)
+                report(f"{images:,} files, decoding every image", "yolo", root)
+                report(f"{images:,} files, sizes known", "yolo", root)
 
 
 if __name__ == "__main__":

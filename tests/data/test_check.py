@@ -1,12 +1,22 @@
-import argparse
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from data.exports import CLASSES, annotation, changed, clean, save_with_exif, write, write_images
+from data.exports import (
+    CLASSES,
+    annotation,
+    changed,
+    clean,
+    each,
+    save_with_exif,
+    write,
+    write_images,
+)
+from data.pictures import photo, write_photos
 from PIL import Image
 
-from reppoints_plugin.cli import check as command
+from reppoints_plugin.cli import main
 from reppoints_plugin.data import verify
 from reppoints_plugin.data.check import check_data
 from reppoints_plugin.data.layout import find_layout
@@ -129,18 +139,74 @@ def test_unlabelled_test_split_does_not_stop_training(root):
         check(root)
 
 
+def test_images_that_no_label_lists_are_counted(root):
+    for name in ("train/more.png", "spare/other.png"):
+        (root / name).parent.mkdir(exist_ok=True)
+        photo(1).save(root / name)
+    summary = check(root).summary()
+    assert "do not list, not used: 1 (train/more.png)" in summary
+    assert "no split reads, not used: 1 (spare/other.png)" in summary
+
+
+def test_label_studio_export_has_nothing_to_report(tmp_path):
+    write_images(tmp_path / "images")
+    write(tmp_path / "val.json", changed(each("images", file_name=lambda name: f"images\\{name}")))
+    assert check(tmp_path).details().endswith("Nothing is changed or dropped.")
+
+
+def test_copies_and_frames_across_a_given_split_are_reported(tmp_path):
+    train = {"a.png": photo(1), "b_jpg.rf.01.jpg": photo(2), "v_8.png": photo(3)}
+    val = {"z.jpg": photo(1), "b_jpg.rf.02.jpg": photo(4), "v_9.png": photo(3, shift=2)}
+    write_photos(write_photos(tmp_path, train, file="train.json"), val, file="val.json")
+    summary = check(tmp_path).summary()
+    assert "copies in train, which inflates scores: 2 (b_jpg.rf.02.jpg ~" in summary
+    assert "frames in train, which inflates scores: 1 (v_9.png ~ v_8.png)" in summary
+
+
+def test_tiles_are_advised_for_small_objects_in_large_images(tmp_path):
+    write_photos(tmp_path, {"a.jpg": Image.new("L", (2000, 1500))}, file="val.json")
+    # The 15-pixel side becomes 3 at this size, and 15 in tiles of the size.
+    assert "typically 3 px. Use --tile 416 " in check(tmp_path, scale=(416, 416)).summary()
+    assert "narrower" not in check(tmp_path, scale=(416, 416), tile=416).summary()
+
+
+def test_names_are_not_markup_or_control_codes(root):
+    write(root / "train/labels.json", changed(each("categories", name=lambda n: f"[red]{n}\x1b")))
+    assert "[red]cat\\x1b " in check(root / "train").details()
+
+
+def test_of_several_processes_only_one_decodes(root, monkeypatch):
+    decoded, decode = [], verify.decode_image
+    monkeypatch.setattr(verify, "decode_image", lambda path: decoded.append(path) or decode(path))
+    paths = list(map(str, (root / "train").glob("*.png")))
+    # Threads stand in for them: each call takes the lock through a file of its own opening.
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: verify.verify_images(root, paths), range(4)))
+    assert sorted(decoded) == sorted(paths)
+
+
+def test_command_keeps_a_file_that_is_not_its_own(root, tmp_path):
+    (tmp_path / "samples.jpg").write_text("mine")
+    assert main(["check", str(root), "--out", str(tmp_path)]) == 2
+    assert (tmp_path / "samples.jpg").read_text() == "mine"
+
+
 def test_command_prints_the_details_and_draws_a_sheet(root, tmp_path, capsys):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    assert command.run(parser.parse_args([str(root), "--out", str(tmp_path / "out")])) == 0
-    assert check(root).details() in capsys.readouterr().out
+    assert main(["check", str(root), "--out", str(tmp_path / "out")]) == 0
+    assert check(root, scale=(416, 416)).details() in capsys.readouterr().out
     with Image.open(tmp_path / "out/samples.jpg") as sheet:
         assert sheet.size == (4 * 410 + 10, 2 * 434 + 10)
 
 
 @pytest.mark.parametrize(
     ("name", "classes", "images", "objects"),
-    [("bccd", 3, 364, 4886), ("aquarium", 7, 638, 4815), ("coco", 80, 40, 307)],
+    [
+        ("bccd", 3, 364, 4886),
+        ("aquarium", 7, 638, 4815),
+        ("coco", 80, 40, 307),
+        ("cards", 6, 363, 670),
+        ("drone", 3, 499, 3423),
+    ],
 )
 def test_real_data_passes(real_data, name, classes, images, objects):
     report = check(real_data / name)

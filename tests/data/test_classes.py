@@ -39,3 +39,7 @@ def test_exact_names_win_so_case_can_tell_classes_apart():
 def test_names_that_cannot_be_matched_are_refused(names, classes, message):
     with pytest.raises(UserError, match=message):
         match_classes(Path("f"), names, classes)
+
+
+def test_underscore_matches_a_space():
+    assert match_classes(Path("f"), ["traffic light", "a_b"], ["a b", "Traffic_light"]) == [1, 0]

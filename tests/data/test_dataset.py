@@ -7,7 +7,9 @@ from data.exports import (
     CLASSES,
     SIZES,
     TARGETS,
+    annotation,
     changed,
+    clean,
     save_with_exif,
     write,
     write_images,
@@ -16,6 +18,7 @@ from mmdet import datasets as mmdet
 from mmdet.registry import DATASETS
 from mmengine import DefaultScope
 from mmengine.dataset import DefaultSampler, RepeatDataset
+from PIL import Image
 
 from reppoints_plugin.data.dataset import CocoDataset
 from reppoints_plugin.errors import UserError
@@ -117,3 +120,16 @@ def test_official_coco_gives_the_targets_of_mmdet(real_data):
         )
 
     np.testing.assert_allclose(rows(ours), rows(theirs), rtol=0, atol=0.011)
+
+
+def test_thin_image_survives_resizing_with_its_box(tmp_path):
+    Image.new("RGB", (3000, 4)).save(tmp_path / "strip.png")
+    coco = clean() | dict(images=[dict(id=1, file_name="strip.png", width=3000, height=4)])
+    coco["annotations"] = [annotation(1, 1, [300, 0, 600, 4])]
+    resize = dict(type="Resize", scale=(100, 100), keep_ratio=True)
+    files = dict(
+        ann_file=str(write(tmp_path / "a.json", coco)), data_prefix=dict(img=str(tmp_path))
+    )
+    sample = CocoDataset(**files, pipeline=[*LOAD, resize, PACK], serialize_data=False)[0]
+    assert sample["inputs"].shape == (3, 3, 100) and sample["data_samples"].ori_shape == (4, 3000)
+    assert sample["data_samples"].gt_instances.bboxes.tensor[0, ::2].round().tolist() == [10, 30]

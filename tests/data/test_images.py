@@ -8,7 +8,7 @@ from data.exports import save_with_exif
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
-from reppoints_plugin.data.images import read_image
+from reppoints_plugin.data.images import count_frames, read_image
 from reppoints_plugin.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -88,3 +88,44 @@ def test_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(UserError, match="over the limit of 120 million pixels"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("top", [1, 5, 255, 3000])
+@pytest.mark.parametrize("stray", [None, 1.001, 40, -9999, -3.4e38, np.nan])
+@pytest.mark.parametrize("colour", [False, True])
+def test_float_tiff_fills_the_range_whatever_one_pixel_holds(tmp_path, top, stray, colour):
+    values = ((RGB[..., ::-1] if colour else RGB[..., 0]) / 255 * top).astype(np.float32)
+    if stray is not None:
+        values[0, 0] = stray * top if 0 < stray < 99 else stray
+    cv2.imwrite(str(tmp_path / "a.tif"), values, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    error = read_image(tmp_path / "a.tif").astype(int) - (RGB if colour else GREY)
+    assert np.abs(error[1:]).max() <= 3
+
+
+def test_wide_area_with_no_data_is_black():
+    values = (RGB[..., 0] / 255).astype(np.float32)
+    values[:12] = -9999
+    pixels = read_image(Image.fromarray(values))
+    assert not pixels[:12].any()
+    assert_array_equal(pixels[12:], GREY[12:])
+
+
+def test_hot_pixel_does_not_darken_12_bit_data():
+    values = RGB[..., 0].astype(np.uint16) * 16
+    values[0, 0] = 65535
+    assert_array_equal(read_image(Image.fromarray(values))[1:], GREY[1:])
+
+
+@pytest.mark.parametrize("suffix", ["gif", "tif"])
+def test_each_frame_can_be_read(tmp_path, suffix):
+    first, *rest = (Image.new("RGB", (9, 7), (level, 0, 0)) for level in (10, 120, 250))
+    first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=rest)
+    levels = [read_image(path, frame=frame)[0, 0, 0] for frame in range(count_frames(path))]
+    assert levels == [10, 120, 250]
+
+
+def test_heic_is_read(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(Image.new("RGB", (40, 24), (200, 30, 90))).save(tmp_path / "a.HEIC")
+    pixels = read_image(tmp_path / "a.HEIC")
+    assert pixels.shape == (24, 40, 3) and np.abs(pixels[5, 5] - np.array([200, 30, 90])).max() < 6

@@ -1,5 +1,5 @@
 import pytest
-from data.exports import write
+from data.exports import write, write_images
 
 from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.errors import UserError
@@ -121,3 +121,22 @@ def test_folder_that_cannot_be_used_is_refused(tmp_path, files, message):
     make(tmp_path / "data", files)
     with pytest.raises(UserError, match=message):
         find_layout(tmp_path / "data")
+
+
+def test_other_label_files_are_used_where_their_role_is_clear_and_else_named(tmp_path):
+    for name in ("default", "eval"):
+        write(write_images(tmp_path / "images" / name).parents[1] / f"instances_{name}.json")
+    roles = {name: split.ann_file.stem for name, split in find_layout(tmp_path).items()}
+    assert roles == {"train": "instances_default", "val": "instances_eval"}
+    make(tmp_path, ["train.json", "val.json"])
+    unused = str(find_layout(tmp_path)["train"].notes[0])
+    assert "not used" in unused and "(instances_default.json, instances_eval.json)" in unused
+
+
+def test_images_are_found_above_a_given_file_but_never_in_another_split(tmp_path):
+    file = write(tmp_path / "labels/coco/val.json")
+    assert find_layout(file)["val"].image_dir == file.parent
+    write_images(tmp_path / "train")
+    assert find_layout(tmp_path)["val"].image_dir != tmp_path / "train"
+    write_images(tmp_path / "images")
+    assert find_layout(file)["val"].image_dir == tmp_path / "images"

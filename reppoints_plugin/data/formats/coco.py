@@ -35,8 +35,10 @@ def find(folder: Folder) -> list[Found]:
         too_deep = len(path.relative_to(folder.root).parts) > 4
         if not is_given and (too_deep or path.name.startswith(_OTHER_TASKS)):
             continue
+        if is_labelme(str(path)):
+            continue
         content = _preview(path)
-        if content is None and (not is_given or is_labelme(str(path))):
+        if content is None and not is_given:
             continue
         content = content or {}
         role = folder.role(path.parent, path.stem)
@@ -62,8 +64,7 @@ def _preview(path: Path) -> Record | None:
                 return None if stream.read(1) == b"[" else {}  # a list is one of predictions
         content = base.read_json(path, _mask_as_box)
     except (OSError, UserError):
-        # A damaged file is not passed over: the reader says what is wrong with it.
-        return None if is_labelme(str(path)) else {}
+        return {}  # A damaged file is not passed over: the reader says what is wrong with it.
     keys = ("images", "annotations") if isinstance(content, dict) else ()
     return content if any(isinstance(content.get(key), list | dict) for key in keys) else None
 

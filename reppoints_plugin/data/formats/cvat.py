@@ -12,6 +12,7 @@ from . import base
 from .base import Collector, Found, Source, Stated, number
 
 TITLE = "CVAT XML"
+_WITHOUT_AREA = ("cuboid", "points", "polyline", "skeleton", "tag")
 
 
 def find(folder: Folder) -> list[Found]:
@@ -34,8 +35,10 @@ def read(source: Source) -> Stated:
     path, labels = source.path, Collector()
     document = base.read_xml(path)
     # Numbered from 1 in the task's order, as in CVAT's COCO export.
-    declared = (label.text or "" for label in document.findall("meta/*/labels/label/name"))
-    ids = {name: n for n, name in enumerate(dict.fromkeys(map(str.strip, declared)), 1) if name}
+    ids: dict[str, int] = {}
+    for number_in_task, label in enumerate(document.findall("meta/*/labels/label"), 1):
+        if label.findtext("type") not in _WITHOUT_AREA and label.findtext("name", "").strip():
+            ids.setdefault(label.findtext("name", "").strip(), number_in_task)
     for image in _images(path, document):
         if source.subset not in (None, image.get("subset")):
             continue
@@ -54,7 +57,9 @@ def read(source: Source) -> Stated:
             if degrees := number(path, f"the rotation of {where}", shape.get("rotation", 0)):
                 box = rotated_hull(box, degrees, ellipse=shape.tag == "ellipse")
                 labels.count(base.ROTATED)
-            labels.add_box(ids.setdefault(name, max(ids.values(), default=0) + 1), box)
+            if name not in ids:
+                ids[name] = max(ids.values(), default=0) + 1
+            labels.add_box(ids[name], box)
     return labels.stated([str(path)], [(key, name) for name, key in ids.items()])
 
 
@@ -89,7 +94,7 @@ def _images(path: Path, document: Element) -> list[Element]:
     size = {side.tag: side.text or "" for side in document.findall("meta//original_size/*")}
     frames: dict[int, Element] = {}
     for track in tracks:
-        for shape in track:
+        for shape in track.findall("*[@frame]"):  # A skeleton's track also holds tracks.
             frame = int(number(path, "the frame of a track's shape", shape.get("frame")))
             if shape.get("outside") != "1":
                 shape.set("label", track.get("label", ""))

@@ -9,6 +9,7 @@ from ...errors import UserError
 from ..boxes import around, hull
 from ..folder import Folder
 from ..paths import relative
+from ..records import to_flag
 from . import base
 from .base import Collector, Found, Source, Stated
 from .per_image import ImageFinder, find_folders, label_files
@@ -23,7 +24,8 @@ def find(folder: Folder) -> list[Found]:
 
 
 def is_labelme(file: str) -> bool:
-    return base.begins_with(file, '"shapes":', '"shapes" :', '"imagePath"', '"imageData"')
+    has_its_keys = base.begins_with(file, '"shapes"', '"imagePath"', '"imageData"')
+    return has_its_keys and not base.begins_with(file, '"images"', '"annotations"', '"categories"')
 
 
 def read(source: Source) -> Stated:
@@ -61,8 +63,9 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
                 points = list(around(points[0], points[1], diameter, diameter))
             elif kind in _ROTATED:
                 labels.count(base.ROTATED)
+            difficult = bool(to_flag(shape.get("difficult")))
             group = position if shape.get("group_id") is None else str(shape["group_id"])
-            pieces[str(label).strip(), group, shape.get("difficult") is True] += points
+            pieces[str(label).strip(), group, difficult] += points
     for (name, _, difficult), points in pieces.items():
         if difficult:
             labels.count(base.DIFFICULT)

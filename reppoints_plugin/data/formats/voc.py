@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -49,14 +48,15 @@ def read(source: Source) -> Stated:
         name = images.name(file, annotation.findtext("filename", ""))
         key = os.path.splitext(relative(file, root))[0]
         labels.add_image(name, base.image_size(file, *size), key)
-        # The challenge counts pixels from 1, with both ends included. Labelling tools count from 0.
-        from_one = re.search(r"VOC ?20\d\d", annotation.findtext("source/database", ""))
+        # Roboflow adds 1 to every coordinate. The challenge's header says nothing of the kind,
+        # as converters copy it.
+        from_roboflow = "roboflow" in annotation.findtext("source/database", "")
         for item in annotation.findall("object"):
-            _add_object(labels, file, item, first_pixel=1 if from_one else 0)
+            _add_object(labels, file, item, origin=1 if from_roboflow else 0)
     return labels.stated([str(source.path), str(source.image_dir), *files])
 
 
-def _add_object(labels: Collector, file: str, item: Element, first_pixel: int) -> None:
+def _add_object(labels: Collector, file: str, item: Element, origin: int) -> None:
     name = item.findtext("name", "").strip()
     if not name:
         raise UserError(f"{file}: an <object> has no <name>. Give it its class.")
@@ -72,7 +72,7 @@ def _add_object(labels: Collector, file: str, item: Element, first_pixel: int) -
         box, degrees = around(x, y, width, height), math.degrees(radians)
     else:
         x1, y1, x2, y2 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
-        box = x1 - first_pixel, y1 - first_pixel, x2, y2
+        box = x1 - origin, y1 - origin, x2 - origin, y2 - origin
         rotation = item.findtext("attributes/attribute[name='rotation']/value")  # CVAT
         degrees = number(file, f"the rotation of {name!r}", rotation or 0)
     if degrees:

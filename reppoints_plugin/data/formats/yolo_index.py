@@ -156,7 +156,7 @@ def _images_of_entries(
         if place and is_list:
             found += listed_images(place, images)
         elif place:
-            found += walk_images(place)
+            found += walk_images(place) if place.is_dir() else [str(place)]
     return list(dict.fromkeys(found))
 
 
@@ -166,5 +166,8 @@ def _resolve(stated: str, roots: list[Path]) -> Path | None:
     # Roboflow writes '../train/images' for a folder beside the file, so '..' is tried second.
     places = [root.joinpath(*parts) for root in roots if parts]
     places += [root / os.path.expanduser(stated.replace("\\", "/")) for root in roots]
-    places += [root.joinpath(*parts[n:]) for n in range(1, len(parts)) for root in roots]
+    for start in range(1, len(parts)):
+        # A split that is not here must not be taken for a folder with all the images.
+        if role_of("", *parts[start:][::-1]) == role_of("", *parts[-2:][::-1]):
+            places += [root.joinpath(*parts[start:]) for root in roots]
     return next((Path(os.path.normpath(place)) for place in places if os.path.exists(place)), None)

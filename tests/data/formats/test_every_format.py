@@ -1,0 +1,159 @@
+import random
+import re
+
+import numpy as np
+import pytest
+import torch
+from data.exports import CLASSES, TARGETS, targets, write_images
+from data.writers import WRITERS, put, write_set
+
+from reppoints_plugin.data.check import check_data
+from reppoints_plugin.data.dataset import CocoDataset
+from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.errors import UserError
+from reppoints_plugin.evaluation.metric import CocoMetric
+
+every_format = pytest.mark.parametrize("label_format", WRITERS)
+
+
+def label_files(root):
+    return sorted(path for path in root.rglob("*.*") if path.suffix != ".png")
+
+
+def average_precision(split):
+    """Of detections that are each a little further off than the last."""
+    meta = dict(classes=CLASSES)
+    dataset = CocoDataset(**split.dataset_fields(), metainfo=meta, serialize_data=False)
+    metric = CocoMetric(**split.metric_fields())
+    metric.dataset_meta = meta
+    for index, (name, objects) in enumerate(TARGETS.items()):
+        info = dataset.get_data_info(index)
+        assert info["img_path"].endswith(name)
+        assert [(o["bbox_label"], tuple(o["bbox"])) for o in info["instances"]] == objects
+        found = dict(
+            bboxes=torch.tensor([box for _, box in objects]).reshape(-1, 4) + 0.9 * (index + 1),
+            labels=torch.tensor([label for label, _ in objects]),
+            scores=torch.full([len(objects)], 0.9 - index / 10),
+        )
+        metric.process(None, [dict(info, pred_instances=found)])
+    return metric.evaluate(len(dataset))["coco/bbox_mAP"]
+
+
+def test_one_set_in_five_formats_gives_the_same_targets_and_ap(tmp_path):
+    scores = set()
+    for label_format in WRITERS:
+        for split in ("train", "valid"):
+            write_set(tmp_path / label_format / split, label_format)
+        layout = find_layout(tmp_path / label_format)
+        assert {split.label_format for split in layout.values()} == {label_format}
+        assert check_data(layout).details().endswith("Nothing is changed or dropped.")
+        scores.add(average_precision(layout["val"]))
+    assert len(scores) == 1 and 0.2 < scores.pop() < 0.9
+
+
+@every_format
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them_are_read(tmp_path, label_format, encoding):
+    for path in label_files(write_set(tmp_path, label_format)):
+        path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
+    assert targets(find_layout(tmp_path)["train"].whole().read(CLASSES)) == TARGETS
+
+
+@every_format
+def test_images_are_found_below_the_folder_or_given(tmp_path, label_format):
+    WRITERS[label_format](tmp_path / "set/exported")
+    with pytest.raises(UserError, match="--images DIR") as error:
+        check_data(find_layout(tmp_path / "set"))
+    assert len(str(error.value).splitlines()) <= 2
+    photos = write_images(tmp_path / "photos/day one")
+    for layout in (find_layout(tmp_path / "set", images=photos.parent), find_layout(tmp_path)):
+        assert layout["train"].image_dir == photos
+        assert targets(layout["train"].whole().read(CLASSES)) == TARGETS
+
+
+@every_format
+def test_labels_are_read_again_only_after_an_edit(tmp_path, label_format):
+    split = find_layout(write_set(tmp_path, label_format))["train"].whole()
+    assert split.read().objects is split.read().objects
+    for path in label_files(tmp_path):
+        path.write_text(path.read_text("utf-8").replace("dog", "wolf"), "utf-8")
+    assert "wolf" in split.read().classes
+
+
+@pytest.mark.parametrize("label_format", ["cvat", "labelme", "voc", "yolo"])
+def test_two_formats_must_agree(tmp_path, label_format):
+    write_set(write_set(tmp_path, label_format), "coco")
+    assert "the same labels in another format" in check_data(find_layout(tmp_path)).summary()
+    put(tmp_path / "labels.json", (tmp_path / "labels.json").read_text().replace("[30,", "[20,"))
+    with pytest.raises(UserError, match=r"COCO JSON in 'labels.json' and as .* first on c\.png"):
+        find_layout(tmp_path)
+    assert find_layout(tmp_path / "labels.json")["train"].label_format == "coco"
+
+
+@pytest.mark.parametrize("label_format", ["cvat", "voc"])
+def test_xml_entities_are_refused(tmp_path, label_format):
+    path = label_files(write_set(tmp_path, label_format))[0]
+    put(path, '<!DOCTYPE a [<!ENTITY e "cat">]>' + path.read_text("utf-8").replace("cat", "&e;"))
+    with pytest.raises(UserError, match="declares XML entities"):
+        check_data(find_layout(tmp_path))
+
+
+ODD = [
+    "",
+    "nan",
+    "1e999",
+    "-1",
+    "9" * 400,
+    "null",
+    "[]",
+    "{}",
+    '""',
+    "true",
+    "\0",
+    "é",
+    "[[]]",
+    "../",
+    "\\ud800",
+]
+
+
+def damage(content, rng):
+    if rng.random() < 0.25:
+        start = rng.randrange(len(content) + 1)
+        return (
+            content[:start]
+            + rng.randbytes(rng.randrange(3))
+            + content[start + rng.choice([1, 9, 999]) :]
+        )
+    text = content.decode(errors="ignore")
+    pattern = rng.choice([r"[\d.]+", r"\w+", r'"[^"]*"', r"\[[^][]*]", r"\{[^{}]*}", r"<[^<>]*>"])
+    if not (spans := [match.span() for match in re.finditer(pattern, text)]):
+        return content
+    start, stop = rng.choice(spans)
+    return (text[:start] + rng.choice(ODD) + text[stop:]).encode()
+
+
+@every_format
+@pytest.mark.parametrize("seed", [0])
+def test_damaged_labels_give_clean_boxes_or_a_message(tmp_path, label_format, seed):
+    write_set(tmp_path, label_format)
+    if label_format == "yolo":
+        put(tmp_path / "data.yaml", 'path: x\ntrain: "train.txt"\nnames: [cat, dog, emu]\n')
+        put(tmp_path / "train.txt", "./a.png\ndata/b.png\nc.png\n")
+    rng, outcomes = random.Random(seed), set()
+    for _ in range(40):
+        path = rng.choice(label_files(tmp_path))
+        content = path.read_bytes()
+        path.write_bytes(damage(content, rng))
+        try:
+            report = check_data({"train": find_layout(tmp_path)["train"].whole()})
+        except UserError as error:
+            assert str(tmp_path) in str(error)
+            outcomes.add("refused")
+        else:
+            boxes = report.splits["train"].data.objects.boxes
+            assert np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+            report.details().encode()
+            outcomes.add("read")
+        path.write_bytes(content)
+    assert outcomes == {"read", "refused"}

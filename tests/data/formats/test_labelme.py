@@ -1,0 +1,34 @@
+import pytest
+from data.exports import CLASSES, targets
+from data.writers import labelme_file, put, write_set
+
+from reppoints_plugin.data.layout import find_layout
+
+
+def shape(kind, *points, **more):
+    return dict(label="cat", shape_type=kind, points=points) | more
+
+
+@pytest.mark.parametrize(
+    ("shapes", "boxes", "finding"),
+    [
+        ([shape("circle", [20, 10], [23, 14])], [(15, 5, 25, 15)], None),
+        ([shape(None, [4, 6], [24, 10], [9, 36])], [(4, 6, 24, 36)], None),
+        ([shape("rotation", [5, 1], [9, 4], [6, 8], [2, 5])], [(2, 1, 9, 8)], "upright hulls"),
+        (
+            [
+                shape("rectangle", [n, 2], [n + 3, 9], group_id=7 if n < 30 else None)
+                for n in (1, 20, 40)
+            ],
+            [(1, 2, 23, 9), (40, 2, 43, 9)],
+            None,
+        ),
+        ([shape("point", [3, 4]), shape("line", [1, 2], [8, 9])], [], "no box, not used: 2"),
+        ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__, not used"),
+    ],
+)
+def test_shapes_become_boxes_or_are_counted(tmp_path, shapes, boxes, finding):
+    put(write_set(tmp_path, "labelme") / "a.json", labelme_file("a.png", shapes))
+    data = find_layout(tmp_path)["train"].whole().read(CLASSES)
+    assert targets(data)["a.png"] == [(0, box) for box in boxes]
+    assert finding in str(data.notes[0]) if finding else not data.notes

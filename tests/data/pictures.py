@@ -1,0 +1,43 @@
+"""Generated photos, their copies and their neighbouring frames, as a set with one label file."""
+
+import numpy as np
+from data.exports import annotation, write
+from PIL import Image
+
+
+def photo(seed, shift=0):
+    """A smooth random scene, seen through a window that `shift` moves."""
+    cells = np.random.default_rng(seed).integers(0, 256, (8, 20, 3), np.uint8)
+    scene = Image.fromarray(cells).resize((160, 48), Image.Resampling.BICUBIC)
+    return scene.crop((shift, 0, shift + 64, 48))
+
+
+def write_photos(root, photos, labels=None, file="labels.json"):
+    """Write {name: image}. Each has a cat, unless `labels` gives its category ids."""
+    (root / "images").mkdir(parents=True, exist_ok=True)
+    for name, image in photos.items():
+        if not (root / "images" / name).exists():
+            image.save(root / "images" / name)
+    names = list(photos)
+    coco = {
+        "images": [
+            dict(id=i, file_name=n, width=photos[n].width, height=photos[n].height)
+            for i, n in enumerate(names)
+        ],
+        "annotations": [
+            annotation(i, category, [2, 3, 20, 15])
+            for i, name in enumerate(names)
+            for category in (labels or {}).get(name, [1])
+        ],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+    }
+    write(root / file, coco)
+    return root
+
+
+def ordinary(count, seed=0):
+    return {f"p{number:03}.png": photo([seed, number]) for number in range(count)}
+
+
+def names(split):
+    return {image.file_name for image in split.read().images}

@@ -1,0 +1,109 @@
+import random
+
+import numpy as np
+import pytest
+from data.exports import scramble, write
+from data.pictures import names, ordinary, photo, write_photos
+
+from reppoints_plugin.data.formats.base import read_json
+from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.errors import UserError
+
+
+def sides(root):
+    layout = find_layout(root)
+    return names(layout["train"]), names(layout["val"])
+
+
+def families(seed, count):
+    """Groups of each kind, as {name: image}, which must never be parted."""
+    rng = random.Random(seed)
+    for number in range(count):
+        key = [seed, number]
+        image, name = photo(key), f"{rng.getrandbits(40):x}"
+        yield [
+            {f"{name}.png": image},
+            {f"{name}.png": image, f"copy of {rng.random()}.bmp": image},
+            {f"{name}.png": image, f"small {rng.random()}.jpg": image.resize((48, 36))},
+            {f"{name}_jpg.rf.{rng.getrandbits(128):032x}.jpg": photo([*key, n]) for n in range(3)},
+            {f"clip{name}_{n * 5}.png": photo(key, shift=n) for n in range(7)},
+        ][number % 5]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_group_is_on_two_sides_and_each_keeps_its_side_as_the_set_grows(tmp_path, seed):
+    groups = list(families(seed, 60))
+    photos, before = {}, (set(), set())
+    for added in (groups[:30], groups[30:]):
+        photos |= {name: image for group in added for name, image in group.items()}
+        train, val = sides(write_photos(tmp_path, photos))
+        assert train | val == photos.keys() and not train & val
+        assert all(
+            group.keys() <= train or group.keys() <= val
+            for group in groups
+            if group.keys() <= photos.keys()
+        )
+        assert before[0] <= train and before[1] <= val
+        before = train, val
+    assert 0.05 < len(val) / len(photos) < 0.4
+
+
+def test_ordinary_photos_form_no_groups_and_keep_their_side_under_other_names(tmp_path):
+    photos = ordinary(100)
+    _, val = sides(write_photos(tmp_path / "a", photos))
+    assert 10 <= len(val) <= 30 and not find_layout(tmp_path / "a")["val"].read().notes
+    renamed = write_photos(tmp_path / "b", {f"x{name}": image for name, image in photos.items()})
+    assert sides(renamed)[1] == {f"x{name}" for name in val}
+
+
+def test_split_does_not_depend_on_ids_or_order(tmp_path):
+    plain = sides(write_photos(tmp_path, ordinary(20)))
+    write(tmp_path / "labels.json", scramble(read_json(tmp_path / "labels.json"), 0))
+    assert sides(tmp_path) == plain
+
+
+def test_class_trains_even_if_all_its_images_drew_validation(tmp_path):
+    photos = ordinary(30)
+    _, val = sides(write_photos(tmp_path, photos))
+    train, fewer = sides(write_photos(tmp_path, photos, labels=dict.fromkeys(val, (2,))))
+    assert len(train & val) == 1 and fewer < val
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_both_sides_have_objects_when_few_images_are_labelled(tmp_path, seed):
+    photos = ordinary(8, seed)
+    write_photos(tmp_path, photos, labels=dict.fromkeys(list(photos)[2:], ()))
+    parts = (read_annotations(tmp_path / "labels.json", part=part) for part in ("train", "val"))
+    assert [part.class_counts().sum() for part in parts] == [1, 1]
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_one_video_is_cut_once_and_says_so(tmp_path, step):
+    frames = {f"f{n}.png": photo(0, shift=n * step) for n in range(20)}
+    for n, image in enumerate(frames.values()):  # With step 0, only this speck moves.
+        image.putpixel((n, 0), (255, 0, 255))
+    assert sides(write_photos(tmp_path, frames))[1] == {f"f{n}.png" for n in range(16, 20)}
+    assert "one unbroken run" in str(find_layout(tmp_path)["val"].read().notes[0])
+
+
+def test_copies_of_one_image_are_too_few(tmp_path):
+    with pytest.raises(UserError, match="too few to divide"):
+        sides(write_photos(tmp_path, {"a.png": photo(0), "b.png": photo(0)}))
+
+
+def test_split_of_format_1_runs_stays_as_it_was(tmp_path):
+    write_photos(tmp_path, ordinary(20))
+    val = read_annotations(tmp_path / "labels.json", part="val-v1")
+    assert [image.name for image in val.images] == ["p006.png", "p008.png", "p010.png", "p015.png"]
+
+
+@pytest.mark.parametrize("name", ["bccd", "cards", "drone", "aquarium"])
+def test_real_sets_do_not_chain_into_large_groups(real_data, name):
+    from reppoints_plugin.data.copies import find_links, group
+    from reppoints_plugin.data.verify import facts_of
+
+    split = find_layout(real_data / name)["test"]
+    paths = split.read().paths
+    links = find_links(paths, facts_of(split.image_dir, paths))
+    assert np.bincount(group(len(paths), *links)).max() <= 5
