@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
+from ..files import is_output
 from .annotations import Annotations
 from .copies import find_links, group
 from .images import MissingImage, labels_are_on_raw_image
@@ -171,12 +172,13 @@ def _tile_advice(
 
 def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFacts]) -> list[Note]:
     used = set(map(os.path.normpath, listed))
-    names = {}
+    names: dict[str, str] = {}
     for split in splits.values():
         folder = split.image_dir.absolute()
         if not split.shares_images and split.image_dir != Path():
             unused = (path for path in walk_images(folder) if os.path.normpath(path) not in used)
-            names |= {path: relative(path, folder.parent) for path in unused}
+            users = (path for path in unused if not is_output(Path(path), "predict"))
+            names |= {path: relative(path, folder.parent) for path in users}
     return note("images that the labels do not list, not used", list(names.values()))
 
 

@@ -11,7 +11,7 @@ from ..errors import UserError
 from .annotations import Annotations, ImageEntry, Objects
 from .classes import tidy
 from .formats.base import Stated
-from .notes import Note, note
+from .notes import Note, listing, note
 from .records import Id
 
 # Coordinates are stored rounded, so an honest box can end this many pixels outside its image.
@@ -32,6 +32,9 @@ def clean(path: Path, stated: Stated) -> Annotations:
     """Merge equal class names, mend or drop boxes, and put everything in a fixed order."""
     if not stated.images:
         raise UserError(f"{path}: it lists no images. Export the labels again.")
+    ids_used = Counter(image.id for image in stated.images)
+    if repeated := [str(key) for key, count in ids_used.items() if count > 1]:
+        raise UserError(f"{path}: {listing(repeated)} is labelled twice. Keep one of each.")
     classes, ids, new_labels, notes = _merge_classes(stated)
     order = sorted(range(len(stated.images)), key=lambda i: _by_name(stated.images[i]))
     images = tuple(stated.images[index] for index in order)
@@ -63,7 +66,7 @@ def clean_boxes(boxes: np.ndarray, limits: np.ndarray) -> CleanBoxes:
         empty=empty,
         outside=~visible & ~empty,
         clipped=visible & (np.abs(corners - ordered) > _ROUNDING).any(axis=1),
-        backwards=visible & (end < start).any(axis=1),
+        backwards=visible & ((end - start).min(axis=1) < 0),
     )
 
 

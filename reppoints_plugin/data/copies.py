@@ -14,7 +14,8 @@ from .verify import THUMBNAIL, ImageFacts
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+", re.IGNORECASE)
 _LABEL_STUDIO = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")  # put before each upload's name; not a date
 # Limits on the difference in `_alike_neighbours`, where unrelated images are near 1.
-_COPY, _FRAME = 0.02, 0.3
+# Two mostly blank images are alike by chance more often than two with detail all over.
+_COPY, _PLAIN_FRAME, _FRAME = 0.02, 0.2, 0.6
 # In grey levels. Recompressing changes no part of a thumbnail so much, but another object does.
 _COPY_LEVELS = 12
 _SORTS, _NEIGHBOURS = 12, 4
@@ -38,13 +39,15 @@ def find_links(names: Sequence[str], facts: Sequence[ImageFacts | None]) -> Link
     # Sorted by a random signature, near copies mostly fall close together. Several sorts find all.
     for seed in range(_SORTS):
         order = np.argsort(signatures(grey, seed), kind="stable")
-        pairs = _alike_neighbours(edges, order, _COPY)
+        pairs = _alike_neighbours(edges, order, np.full(len(names), _COPY))
         change = grey[pairs[:, 0]].astype(np.int16) - grey[pairs[:, 1]]
         copies.append(pairs[np.abs(change).max(axis=(1, 2), initial=0) <= _COPY_LEVELS])
 
     keys = list(map(series_key, names))
     order = np.array(sorted(range(len(names)), key=keys.__getitem__), dtype=np.int64)
-    pairs = _alike_neighbours(edges, order, _FRAME)
+    steps = np.abs(edges)
+    detailed = np.median(steps, axis=1) > 0.4 * steps.mean(axis=1)
+    pairs = _alike_neighbours(edges, order, np.where(detailed, _FRAME, _PLAIN_FRAME))
     in_series = np.array([keys[a][0] == keys[b][0] for a, b in pairs.tolist()], dtype=bool)
     distinct = np.unique(np.sort(np.concatenate(copies), axis=1), axis=0)
     return Links(identical, distinct, pairs[in_series])
@@ -98,8 +101,8 @@ def _edges(grey: np.ndarray) -> np.ndarray:
     return np.hstack(list(steps))
 
 
-def _alike_neighbours(edges: np.ndarray, order: np.ndarray, limit: float) -> np.ndarray:
-    """The pairs that are near each other in `order` and differ by less than `limit`.
+def _alike_neighbours(edges: np.ndarray, order: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The pairs that are near each other in `order` and differ by less than both their `limits`.
 
     The difference of a and b is |a - b|^2 / (|a|^2 + |b|^2), so blank images match nothing.
     """
@@ -109,6 +112,7 @@ def _alike_neighbours(edges: np.ndarray, order: np.ndarray, limit: float) -> np.
         block = edges[indices].astype(np.float32)
         energy = np.einsum("ij,ij->i", block, block)
         for gap in range(1, _NEIGHBOURS + 1):
+            limit = np.minimum(limits[indices[:-gap]], limits[indices[gap:]])
             total = energy[:-gap] + energy[gap:]
             difference = total - 2 * np.einsum("ij,ij->i", block[:-gap], block[gap:])
             pairs.append(

@@ -125,7 +125,7 @@ def _explaining(name: str) -> Iterator[None]:
     """Turn the errors of reading the image `name` into ours."""
     try:
         yield
-    except UserError:
+    except (UserError, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise _too_large(name) from None
@@ -136,7 +136,7 @@ def _explaining(name: str) -> Iterator[None]:
         if name.lower().endswith(_HEIF_SUFFIXES) and "HEIF" not in Image.OPEN:
             fix = "To read HEIC, run `pip install pillow-heif`"
         raise UserError(f"{name}: not a readable image. {fix}.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # from decoders
+    except Exception as error:  # On a damaged file, Pillow's decoders raise errors of every kind.
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{name}: cannot be read: {cause}. Replace or remove it.") from None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError
+from ..files import is_output
 from .annotations import Annotations
 from .folder import Folder
 from .formats import FORMATS
@@ -18,6 +19,7 @@ from .paths import is_image, relative
 from .reading import read_annotations
 
 _ROLES = ("train", "val", "test")
+_IGNORED = ""  # in place of the class of a crowd or a difficult object
 
 
 class Split(NamedTuple):
@@ -39,7 +41,9 @@ class Split(NamedTuple):
         return cls(
             root / config.get("ann_file", ""),
             root / (config.get("data_prefix") or {}).get("img", ""),
-            *(config.get(key) for key in ("part", "label_format", "subset")),
+            part=config.get("part"),
+            label_format=config.get("label_format"),
+            subset=config.get("subset"),
             keep_in_train=tuple(config.get("keep_in_train") or ()),
         )
 
@@ -155,6 +159,9 @@ def _choose_format(
             except UserError as error:
                 errors[name] = error
                 del layouts[name]
+        # Text files with images' names may be empty, or be anything.
+        if any(boxes.values()) or errors:
+            layouts = {name: layout for name, layout in layouts.items() if boxes[name]}
     if not layouts:
         raise next(iter(errors.values()), None) or _no_labels(folder)
 
@@ -183,14 +190,17 @@ def _boxes_by_image(splits: Mapping[str, Split]) -> dict[str, dict[str, list[np.
     boxes: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for split in splits.values():
         data = split.read()
-        for image, label, box in zip(*data.objects[:3], strict=True):
-            boxes[os.path.basename(data.paths[image])][data.classes[label]].append(box)
+        for image, label, box, _, crowd in zip(*data.objects, strict=True):
+            name = _IGNORED if crowd else data.classes[label]
+            boxes[os.path.basename(data.paths[image])][name].append(box)
     return boxes
 
 
 def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
     for image in sorted(first.keys() | second.keys()):
         own, other = first.get(image, {}), second.get(image, {})
+        if _IGNORED in own or _IGNORED in other:  # Some converters drop those, and some do not.
+            continue
         if {k: len(v) for k, v in own.items()} != {k: len(v) for k, v in other.items()}:
             return image
         # Converters round, and count pixels from 0 or from 1.
@@ -216,6 +226,6 @@ def _unreached_images(folder: Folder, splits: Mapping[str, Split]) -> list[Note]
     reached = tuple(os.path.join(split.image_dir, "") for split in splits.values())
     if not any(split.image_dir.is_relative_to(folder.root) for split in splits.values()):
         return []
-    outside = [file for file in folder.files if is_image(file) and not file.startswith(reached)]
-    names = [relative(file, folder.root) for file in outside]
+    outside = (file for file in folder.files if is_image(file) and not file.startswith(reached))
+    names = [relative(f, folder.root) for f in outside if not is_output(Path(f), "predict")]
     return note("images in folders that no split reads, not used", names)

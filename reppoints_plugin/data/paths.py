@@ -65,7 +65,8 @@ def walk_files(root: str | Path, depth: int = 6) -> Iterator[str]:
     for folder, folders, files in os.walk(root or os.curdir, followlinks=True):
         too_deep = len(Path(folder).relative_to(root).parts) >= depth
         folders[:] = [] if too_deep else sorted(filter(_is_visible, folders))
-        yield from (os.path.join(folder, name) for name in sorted(files) if _is_visible(name))
+        prefix = os.path.join(folder, "")
+        yield from (prefix + name for name in sorted(files) if _is_visible(name))
 
 
 def walk_images(root: str | Path, depth: int = 6) -> Iterator[str]:
@@ -73,7 +74,7 @@ def walk_images(root: str | Path, depth: int = 6) -> Iterator[str]:
 
 
 def is_image(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES
+    return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def relative(path: str, root: str | Path) -> str:

@@ -26,7 +26,8 @@ _COPY_BITS = 8  # of the signature's 64, how many a resized or recompressed copy
 
 def trained_on(dataset: Any, earlier: Record | None = None) -> dict[str, Any]:
     """The record of a built dataset. `earlier` is that of the weights that it goes on to train."""
-    marks, rows, by_name = [], [], False
+    marks: list[str] = []
+    rows, by_name = [], False
     for leaf in _leaves(dataset):
         infos = [leaf.get_data_info(index) for index in range(len(leaf))]
         paths = [str(info.get("img_path", "")) for info in infos]

@@ -212,5 +212,5 @@ def test_real_data_passes(real_data, name, classes, images, objects):
     report = check(real_data / name)
     splits = report.splits.values()
     assert len(report.classes) == classes
-    assert sum(len(split.paths) for split in splits) == images
+    assert sum(len(split.data.paths) for split in splits) == images
     assert sum(split.data.class_counts().sum() for split in splits) == objects

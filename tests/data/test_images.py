@@ -1,4 +1,6 @@
+import contextlib
 import struct
+import warnings
 import zlib
 
 import cv2
@@ -79,6 +81,7 @@ def test_truncated_image_is_refused(tmp_path, suffix):
         read_image(path)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [11_000, 50_000])
 def test_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
     Image.new("L", (1, 1)).save(tmp_path / "a.png")
@@ -122,6 +125,12 @@ def test_each_frame_can_be_read(tmp_path, suffix):
     first.save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=rest)
     levels = [read_image(path, frame=frame)[0, 0, 0] for frame in range(count_frames(path))]
     assert levels == [10, 120, 250]
+    content = path.read_bytes()
+    for length in range(20, len(content), 7):  # A cut file gives its first frames, or a message.
+        path.write_bytes(content[:length])
+        with contextlib.suppress(UserError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert 1 <= count_frames(path) <= 3
 
 
 def test_heic_is_read(tmp_path):

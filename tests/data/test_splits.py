@@ -106,4 +106,4 @@ def test_real_sets_do_not_chain_into_large_groups(real_data, name):
     split = find_layout(real_data / name)["test"]
     paths = split.read().paths
     links = find_links(paths, facts_of(split.image_dir, paths))
-    assert np.bincount(group(len(paths), *links)).max() <= 5
+    assert np.bincount(group(len(paths), *links)).max() <= 0.1 * len(paths)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -19,7 +20,6 @@ from ..records import Id, id_order, to_number
 
 ROTATED = "rotated boxes replaced by their upright hulls"
 DIFFICULT = "difficult objects, neither learned nor scored"
-NO_AREA = "points, lines and other shapes with no box, not used"
 MAX_COORDINATE = 1e9
 
 
@@ -52,7 +52,8 @@ class Collector:
 
     def __init__(self) -> None:
         self.images: list[ImageEntry] = []
-        self._rows: list[tuple[int, Id, Sequence[float], bool]] = []
+        self._categories: list[Id] = []
+        self._rows = array("d")  # For each object: its image, its box, and whether it is ignored.
         self._cases: dict[str, list[str]] = defaultdict(list)
 
     def add_image(self, file_name: str, size: tuple[int, int] | None, key: str = "") -> None:
@@ -61,7 +62,8 @@ class Collector:
 
     def add_box(self, category: Id, box: Sequence[float], ignored: bool = False) -> None:
         """Give the last image an object, as (x1, y1, x2, y2) in pixels."""
-        self._rows.append((len(self.images) - 1, category, box, ignored))
+        self._categories.append(category)
+        self._rows.extend((len(self.images) - 1, *box, ignored))
 
     def count(self, what: str, example: str = "") -> None:
         """Count a case for a note. The example is by default the last image."""
@@ -69,15 +71,15 @@ class Collector:
 
     def stated(self, files: Iterable[str], categories: Sequence[tuple[Id, str]] = ()) -> Stated:
         """The labels read from `files`. Without `categories`, an object's category is its name."""
-        images, used, boxes, ignored = zip(*self._rows, strict=True) if self._rows else [()] * 4
+        used, rows = self._categories, np.array(self._rows).reshape(-1, 6)
         categories = categories or [(key, str(key)) for key in sorted(set(used), key=id_order)]
         labels = {key: label for label, (key, _) in enumerate(categories)}
         objects = Objects(
-            images=np.array(images, dtype=np.int64),
+            images=rows[:, 0].astype(np.int64),
             labels=np.array([labels[key] for key in used], dtype=np.int64),
-            boxes=np.array(boxes, dtype=np.float64).reshape(-1, 4),
+            boxes=rows[:, 1:5],
             areas=np.full(len(used), math.nan),
-            crowd=np.array(ignored, dtype=bool),
+            crowd=rows[:, 5] != 0,
         )
         notes = [found for what, cases in self._cases.items() for found in note(what, cases)]
         inputs = list(files)
@@ -88,7 +90,7 @@ class Collector:
 
 def read_bytes(path: str | Path) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}. Check the label file's path.") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import UserError
 from ..annotations import ImageEntry, Objects
@@ -101,7 +102,7 @@ class _Section:
             raise self.bad(row, key, "a number or text")
         return value
 
-    def require_all(self, valid: np.ndarray | list[bool], key: str, wanted: str) -> None:
+    def require_all(self, valid: ArrayLike, key: str, wanted: str) -> None:
         if not np.all(valid):
             raise self.bad(int(np.argmin(valid)), key, wanted)
 
@@ -185,7 +186,9 @@ def _read_objects(
     indices = {id_key(image.id): index for index, image in enumerate(images)}
     image_inds = np.array([indices.get(id_key(r.get("image_id")), -1) for r in records], np.int64)
     listed = image_inds >= 0
-    strays = [f"image_id {section.required(row, 'image_id')}" for row in np.flatnonzero(~listed)]
+    strays = [
+        f"image_id {section.required(row, 'image_id')}" for row in np.flatnonzero(~listed).tolist()
+    ]
 
     rows = (record.get("bbox") for record in records)
     values = (v for row in rows for v in (row if type(row) is list and len(row) == 4 else "????"))

@@ -45,10 +45,10 @@ def read(source: Source) -> Stated:
         if not _name(image):
             raise UserError(f"{path}: an <image> has no name. Export the labels again.")
         size = base.image_size(path, image.get("width"), image.get("height"))
-        labels.add_image(_name(image), size, str(len(labels.images)))
+        labels.add_image(_name(image), size)
         for shape in image:
             if shape.tag not in ("box", "ellipse", "mask", "polygon"):
-                labels.count(base.NO_AREA)
+                labels.count(f"<{shape.tag}> elements, which give no box, not used")
                 continue
             where = f"a <{shape.tag}> in {_name(image)}"
             if not (name := shape.get("label", "").strip()):

@@ -20,7 +20,7 @@ _LISTS = {"trainval", *(word for words in SPELLINGS.values() for word in words)}
 
 
 def find(folder: Folder) -> list[Found]:
-    lists = [path for path in map(Path, folder.ending(".txt")) if _is_devkit_list(path)]
+    lists = [Path(file) for file in folder.ending(".txt") if _is_devkit_list(file)]
     if {"train", "val"} <= {role_of(path.stem) for path in lists}:
         lists = [path for path in lists if path.stem != "trainval"]
     found = []
@@ -88,13 +88,11 @@ def _is_voc(file: str) -> bool:
     return base.begins_with(file, "<annotation>", "<annotation ")
 
 
-def _is_devkit_list(path: Path) -> bool:
-    return (
-        path.parts[-3:-1] == ("ImageSets", "Main")
-        and path.stem.lower() in _LISTS
-        and _annotations_of(path).is_dir()
-        and bool(_listed(path))
-    )
+def _is_devkit_list(file: str) -> bool:
+    if not os.path.dirname(file).endswith(os.path.join("ImageSets", "Main")):
+        return False
+    path = Path(file)
+    return path.stem.lower() in _LISTS and _annotations_of(path).is_dir() and bool(_listed(path))
 
 
 def _annotations_of(image_list: Path) -> Path:

@@ -3,10 +3,14 @@
 The splits come from Ultralytics' data.yaml, from Darknet's lists of images, or from folders' names.
 """
 
+import math
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from ...errors import UserError
 from ..boxes import around, hull
@@ -57,19 +61,22 @@ def read(source: Source) -> Stated:
         labels.add_image(relative(image, source.image_dir), size)
         if file is None:
             labels.count("images with no label file, used as background")
-        else:  # An image that cannot be read is reported by whatever needs its pixels.
-            _add_lines(labels, file, size or (1000, 1000), names)
+        else:
+            _add_lines(labels, file, names)
     files = [str(source.path), str(names.path), *pairs, *filter(None, pairs.values())]
     stated = labels.stated(files, list(enumerate(names.names)))
+    # An image that cannot be read is reported by whatever needs its pixels.
+    sizes = np.array([image.size or (1000, 1000) for image in stated.images]).reshape(-1, 2)
+    boxes = stated.objects.boxes
+    # Fractions are stored rounded. Hundredths of a pixel give back the box that was drawn.
+    boxes[:] = (boxes * np.tile(sizes, 2)[stated.objects.images]).round(2)
     if not names.names:
         what = "classes named by their numbers, as there is no data.yaml, classes.txt or obj.names"
         stated.notes.extend(note(what, [name for _, name in stated.categories]))
     return stated
 
 
-def _add_lines(
-    labels: Collector, file: str, size: tuple[int, int], names: yolo_index.ClassNames
-) -> None:
+def _add_lines(labels: Collector, file: str, names: yolo_index.ClassNames) -> None:
     for row, line in enumerate(base.read_text(file).splitlines(), 1):
         if not (fields := line.split()):
             continue
@@ -81,8 +88,7 @@ def _add_lines(
             labels.count("lines with a sixth value, such as a score, that is not used")
         elif len(fields) > 6 and not names.keypoints:
             labels.count("polygons and rotated boxes replaced by their upright hulls")
-        # Fractions are stored rounded. Hundredths of a pixel give back the box that was drawn.
-        labels.add_box(label, [round(v * side, 2) for v, side in zip(box, size * 2, strict=True)])
+        labels.add_box(label, box)
 
 
 def _parse(fields: list[str], names: yolo_index.ClassNames) -> tuple[int, tuple[float, ...]]:
@@ -96,7 +102,7 @@ def _parse(fields: list[str], names: yolo_index.ClassNames) -> tuple[int, tuple[
             "is neither 'class x y width height' nor a class with a polygon's x y pairs. "
             "If it has keypoints, give kpt_shape in data.yaml"
         )
-    if not all(-1 < value < 2 for value in values):
+    if not (min(values) > -1 and max(values) < 2) or math.isnan(sum(values)):
         raise ValueError("is not in 0-1 fractions of the image. Divide pixels by the image's size")
     if label < 0 or not label.is_integer():
         raise ValueError("does not start with a class's number. Count classes from 0")
@@ -112,10 +118,13 @@ def _pair_listed(source: Source, labels: Collector) -> dict[str, str | None]:
     """The images that a data.yaml or a list names, each with its label file."""
     images = yolo_index.images_of(source)
     own = source.path.parent / "labels"
-    index = FileIndex(own, (file for file in walk_files(own) if file.lower().endswith(".txt")))
+
+    @cache
+    def index() -> FileIndex:
+        return FileIndex(own, (file for file in walk_files(own) if file.lower().endswith(".txt")))
 
     def in_own_folder(image: str) -> str | None:
-        return index.find(os.path.splitext(image)[0].replace(os.sep, "/"))
+        return index().find(os.path.splitext(image)[0].replace(os.sep, "/"))
 
     # Images that lie elsewhere may have labels of their own there, which are not these.
     rules: list[Callable[[str], str | None]] = [_in_labels_folder, _beside]
@@ -159,10 +168,10 @@ def _pair(
     }
     used = set(best)
     for label_dir, image_dir in folders.items():
-        stems = set(map(stem_of, walk_images(image_dir, depth=0)))
-        for file in walk_files(label_dir, depth=0):
-            is_orphan = file not in used and stem_of(file) not in stems
-            if is_orphan and file.lower().endswith(".txt") and not yolo_index.is_description(file):
+        spare = [f for f in walk_files(label_dir, 0) if f not in used and f.endswith(".txt")]
+        stems = set(map(stem_of, walk_images(image_dir, 0))) if spare else set()
+        for file in spare:
+            if stem_of(file) not in stems and not yolo_index.is_description(file):
                 labels.count(_ORPHANS, os.path.basename(file))
     return dict(zip(images, best, strict=True))
 

@@ -137,7 +137,7 @@ def _names_in(path: Path, names: Any) -> list[str]:
 
 
 def _entries(content: dict[str, Any], key: str) -> list[str]:
-    value = next((content[word] for word in _KEYS.get(key, ()) if word in content), [])
+    value: Any = next((content[word] for word in _KEYS.get(key, ()) if word in content), [])
     entries = value if isinstance(value, list) else [value]
     return [entry for entry in entries if isinstance(entry, str) and entry not in _NOTHING]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from data.exports import CLASSES, TARGETS, targets, write_images
-from data.writers import WRITERS, put, write_set
+from data.writers import WRITERS, put, write_each, write_set
 
 from reppoints_plugin.data.check import check_data
 from reppoints_plugin.data.dataset import CocoDataset
@@ -88,6 +88,12 @@ def test_two_formats_must_agree(tmp_path, label_format):
     with pytest.raises(UserError, match=r"COCO JSON in 'labels.json' and as .* first on c\.png"):
         find_layout(tmp_path)
     assert find_layout(tmp_path / "labels.json")["train"].label_format == "coco"
+
+
+@pytest.mark.parametrize("text", ["", "a photo of a cat"])
+def test_other_text_files_with_the_names_of_images_are_no_second_format(tmp_path, text):
+    write_each(write_set(tmp_path, "coco"), ".txt", lambda name: text)
+    assert find_layout(tmp_path)["train"].label_format == "coco"
 
 
 @pytest.mark.parametrize("label_format", ["cvat", "voc"])

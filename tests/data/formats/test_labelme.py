@@ -23,7 +23,7 @@ def shape(kind, *points, **more):
             [(1, 2, 23, 9), (40, 2, 43, 9)],
             None,
         ),
-        ([shape("point", [3, 4]), shape("line", [1, 2], [8, 9])], [], "no box, not used: 2"),
+        ([shape("point", [3, 4]), shape("point", [8, 9])], [], "'point', which gives no box"),
         ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__, not used"),
     ],
 )
