@@ -18,10 +18,11 @@ from ..console import announce, tidy_console
 from ..data.check import check_data
 from ..data.layout import Split
 from ..data.provenance import follow_checkpoint, leak_warning, split_to_score
+from ..data.tiles import as_tile
 from ..errors import UserError
 from ..files import atomic_path, check_outputs, write_json
 from ..inference.onnx import is_onnx
-from .options import find_data, require_whole, set_placement
+from .options import find_data, set_placement
 from .results import METRICS, PREDICTIONS, REPORT, Evaluation
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def evaluate(
         work_dir: Where to write. By default, a folder beside the checkpoint.
         size: Another size than the one that the checkpoint was validated at.
     """
-    require_whole(0, tile=tile)
+    as_tile(tile)
     if split not in (None, "val", "test", *(("train", "all") if data else ())):
         raise UserError(
             f"split cannot be {split!r}. Choose val or test; with --data, train or all."
@@ -94,9 +95,14 @@ def evaluate(
 
     saved = read_checkpoint(checkpoint)
     settings = config_for(saved, config)
-    apply_options(settings, cfg_options)
+    for key in ("val_evaluator", "test_evaluator"):  # a stored config has neither
+        settings[key] = settings.get(key) or dict(type="CocoMetric")
+    settings.test_cfg = settings.get("test_cfg") or dict(type="TestLoop")
+    options = dict(cfg_options or {})
+    apply_options(settings, options)
     if split == "val" and layout is None:
         _score_on_validation(settings)
+        apply_options(settings, {key: options[key] for key in options if key.startswith("test_")})
     elif layout is None and data_setup.datasets(settings, "val") == data_setup.datasets(
         settings, "test"
     ):
@@ -146,14 +152,12 @@ def _score_on_validation(config: Config) -> None:
     if not config.get("val_dataloader"):
         raise UserError(f"{config.filename}: has no val_dataloader. Give --data, or no --split.")
     config.test_dataloader = copy.deepcopy(config.val_dataloader)
-    config.test_evaluator = copy.deepcopy(config.get("val_evaluator"))
+    config.test_evaluator = copy.deepcopy(config.val_evaluator)
 
 
 def _keep_only_scoring(config: Config) -> None:
     if not config.get("test_dataloader"):
         _score_on_validation(config)
-    config.test_evaluator = config.get("test_evaluator") or dict(type="CocoMetric")
-    config.test_cfg = config.get("test_cfg") or dict(type="TestLoop")
     config.train_dataloader = config.train_cfg = config.optim_wrapper = None
     config.val_dataloader = config.val_cfg = config.val_evaluator = config.param_scheduler = None
     for name in LOADERS_OF:
@@ -186,7 +190,7 @@ def _fit_to_data(
     if layout is not None:
         data_setup.set_num_classes(config, len(report.classes))
     if layout is not None or config.filename is None:  # a stored config has no evaluator
-        announce(data_setup.follow_crowding(config, report.most_objects))
+        announce(data_setup.follow_crowding(config, report.most_objects, checkpoint.config))
     for metric in data_setup.metrics(config, "test"):
         if "ann_file" not in metric:
             metric.update(split.metric_fields())
@@ -203,12 +207,15 @@ def _score(config: Config, out: str | Path | None, size: Any, notes: list[str]) 
 
     from ..engine.runner import Runner
 
+    class Dump(DumpDetResults):
+        default_prefix = "dump"  # without one, mmengine warns
+
     folder, runner = Path(config.work_dir), Runner.from_cfg(config)
     with ExitStack() as stack:
         if out:  # every process gathers, but only the first writes
             if runner.rank == 0:
                 out = stack.enter_context(atomic_path(out, _OWNER, suffix=".pkl"))
-            runner.test_evaluator.metrics.append(DumpDetResults(str(out), collect_device="gpu"))
+            runner.test_evaluator.metrics.append(Dump(str(out), collect_device="gpu"))
         scores = runner.test()
     if runner.rank == 0:
         write_json(folder / METRICS, scores, indent=2, owner=_OWNER)
@@ -234,6 +241,5 @@ def _score_onnx(
     scores, metric = score_onnx(
         detector, split, max_detections=cap, report_title=title, **_outputs(folder)
     )
-    announce(metric.table)
     write_json(folder / METRICS, scores, indent=2, owner=_OWNER)
     return Evaluation(folder, scores, metric.images, size, tile, metric.notes)

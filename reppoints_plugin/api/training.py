@@ -18,6 +18,7 @@ from ..config.size import describe_size, input_size, set_size, validated_size
 from ..console import announce, tidy_console
 from ..data.layout import Split
 from ..data.provenance import follow_checkpoint, leak_warning
+from ..data.tiles import as_tile
 from ..errors import UserError
 from .options import find_data, require_whole, set_placement
 from .results import Run
@@ -62,7 +63,8 @@ def train(
     """
     started = time.monotonic()
     require_whole(1, epochs=epochs, batch_size=batch_size)
-    require_whole(0, seed=seed, tile=tile)
+    require_whole(0, seed=seed)
+    as_tile(tile)
     layout = find_data(data, images)
     if layout is not None and "train" not in layout:
         raise UserError(f"{data}: has no training split, only {', '.join(layout)}.")
@@ -96,7 +98,10 @@ def train(
     from ..checkpoints.files import read_checkpoint
     from ..checkpoints.settings import adopt_settings
     from ..engine.run_folder import refuse_overwrite, resume_source
+    from ..ops.devices import pick_device
 
+    if config.launcher == "none":  # a launched process learns its device when it joins the others
+        pick_device(config.get("device"))  # refused now, and not after every image is checked
     resumed = resume_source(folder, config.get("resume"), config.get("load_from"))
     refuse_overwrite(folder, resumed)
     source = resumed or config.get("load_from") or config.get("fine_tune_from")

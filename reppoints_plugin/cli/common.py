@@ -12,6 +12,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _setting(text: str) -> str:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return text
+
+
 def add_size(parser: argparse.ArgumentParser, default: str = "the checkpoint's") -> None:
     """Add `--size`, whose list `config.size.as_size` takes."""
     about = f"resize images to fit N pixels, or LONG SHORT (default: {default})"
@@ -36,6 +42,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_folder: str) -> N
     add(
         "--cfg-options",
         nargs="+",
+        type=_setting,
         action=DictAction,
         metavar="KEY=VALUE",
         help="override the config, as in optim_wrapper.optimizer.lr=0.001",

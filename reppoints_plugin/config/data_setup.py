@@ -104,9 +104,13 @@ def detection_cap(most_objects: int) -> int:
     return 100 if most_objects <= 100 else 100 * math.ceil(most_objects * 1.5 / 100)
 
 
-def follow_crowding(config: Config, most_objects: int) -> str:
-    """Raise the caps on detections and on scoring to fit the fullest image, and say so."""
-    cap = detection_cap(most_objects)
+def follow_crowding(config: Config, most_objects: int, trained_with: Any = None) -> str:
+    """Raise the caps on detections and on scoring to fit the fullest image, and say so.
+
+    They rise to those of the config `trained_with` too, so that its scores can be repeated.
+    """
+    earlier = [metric.get("max_detections", 0) for metric in metrics(trained_with or {}, "val")]
+    cap = max([detection_cap(most_objects), *earlier])
     if cap == 100:
         return ""
     for entry in entries(config.model):
@@ -115,5 +119,6 @@ def follow_crowding(config: Config, most_objects: int) -> str:
         if 0 < entry.get("nms_pre", 0) < 10 * cap:
             entry["nms_pre"] = 10 * cap
     for metric in metrics(config, "val") + metrics(config, "test"):
-        metric["max_detections"] = cap
-    return f"One image has {most_objects} objects, so up to {cap} detections are kept and scored."
+        metric["max_detections"] = max(cap, metric.get("max_detections", 0))
+    cause = "As in training," if cap in earlier else f"One image has {most_objects} objects, so"
+    return f"{cause} up to {cap} detections are kept and scored."

@@ -17,6 +17,16 @@ from .pipelines import LOADERS_OF, name_pipelines, wire_pipelines
 
 SHIPPED = (Path(__file__).parents[1] / ".mim" / "configs").resolve()
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+# What a config may leave out, though mmengine, mmdet or we read it.
+_OPTIONAL_KEYS = (
+    *(f"{role}_{part}" for role in ("train", "val", "test") for part in ("dataloader", "cfg")),
+    *("val_evaluator", "test_evaluator", "optim_wrapper", "param_scheduler", "auto_scale_lr"),
+    *("default_hooks", "custom_hooks", "custom_imports", "data_preprocessor", "runner_type"),
+    *("work_dir", "load_from", "resume", "launcher", "env_cfg", "randomness", "experiment_name"),
+    *("log_processor", "log_level", "visualizer", "compile", "model_wrapper_cfg", "sync_bn"),
+    *("find_unused_parameters", "activation_checkpointing", "efficient_conv_bn_eval"),
+    *("device", "flip", "from_scratch", "tile", "tta_scales"),
+)
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -72,7 +82,12 @@ def apply_options(config: Config, options: Mapping[str, Any] | None) -> None:
         return
     name_pipelines(config)
     before = {name: copy.deepcopy(config.get(name)) for name in LOADERS_OF}
+    known = sorted({*config.keys(), *_OPTIONAL_KEYS})
     for key, value in options.items():
+        if (first := key.partition(".")[0]) not in known:  # nothing would ever read it
+            near = difflib.get_close_matches(first, known, n=1)
+            advice = f"Did you mean {near[0]}?" if near else "See --help for the flags."
+            raise UserError(f"--cfg-options {key}: the config has no {first!r}. {advice}")
         try:
             config.merge_from_dict({key: copy.deepcopy(value)})
         except (KeyError, TypeError, IndexError) as error:

@@ -3,7 +3,7 @@ import json
 import shutil
 
 import pytest
-from helpers import MICRO
+from helpers import MICRO, untrained_checkpoint
 
 import reppoints_plugin as rp
 
@@ -75,3 +75,17 @@ def test_a_config_with_training_hooks_scores(finished_run, shapes, tmp_path):
     hooks = [dict(type="EarlyStoppingHook", monitor="coco/bbox_mAP"), dict(type="EMAHook")]
     options = dict(config=MICRO, cfg_options=dict(custom_hooks=hooks), work_dir=tmp_path)
     assert rp.evaluate(finished_run / "best.pth", shapes, **options).images == 3
+
+
+def test_the_cap_of_a_crowded_training_set_holds_on_any_split(shapes, tmp_path, capsys):
+    checkpoint = untrained_checkpoint(tmp_path / "model.pth", {"val_evaluator.max_detections": 300})
+    rp.evaluate(checkpoint, shapes)
+    assert "maxDets=300" in capsys.readouterr().out
+
+
+def test_options_on_the_test_loader_hold_for_the_validation_split(finished_run, tmp_path):
+    options = {"test_dataloader.dataset.pipeline.1.scale": 96, "test_evaluator.prefix": "mine"}
+    best = finished_run / "best.pth"
+    report = rp.evaluate(best, split="val", cfg_options=options, work_dir=tmp_path)
+    assert (report.images, report.size) == (5, (96, 96))
+    assert "mine/bbox_mAP" in report.metrics

@@ -194,6 +194,7 @@ def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
         ),
         (["train", MICRO, "--data", "nowhere"], "nowhere"),
         (["train", "broken.py"], "SyntaxError"),
+        (["train", MICRO, "--cfg-options", "modle.neck.type=FPN"], "Did you mean model?"),
         (["train", "{checkpoint}"], "is a trained model, where a config is expected"),
         (["test", "{checkpoint}", MICRO], "is a trained model, where a config is expected"),
         (["train", MICRO, "--images", "{shapes}"], "--images goes with --data"),
