@@ -48,6 +48,7 @@ _PARTS = {
     "loss": _LOSSES,
     "assigner": _ASSIGNERS,
     "initial_assigner": _ASSIGNERS,
+    "iou_calculator": _names("BboxOverlaps2D"),
     "sampler": _names("RandomSampler PseudoSampler"),
     "anchor_generator": _names("AnchorGenerator"),
     "bbox_coder": _names("DeltaXYWHBBoxCoder DistancePointBBoxCoder"),

@@ -30,7 +30,6 @@ class Checkpoint:
 
     path: Path
     content: dict[str, Any]
-    downloaded: bool = False  # so `path` is in a cache, and no place for results
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -110,7 +109,7 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
             "Use another checkpoint."
         )
     content["state_dict"] = {_todays_key(str(key)): value for key, value in weights.items()}
-    return Checkpoint(path, content, downloaded=path != Path(source).expanduser())
+    return Checkpoint(path, content)
 
 
 def _todays_key(key: str) -> str:

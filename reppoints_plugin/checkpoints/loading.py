@@ -80,16 +80,17 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> No
             f"{checkpoint.path}: the checkpoint has {found} classes, but the config asks for "
             f"{wanted}. Give --data, or set model.bbox_head.num_classes={found}."
         )
+    fix = "Use the config that it was trained with"
+    if checkpoint.config:  # --weights and --cfg-options may have changed the one that was named
+        fix += ": its run's resolved_config.py or, to score or predict, none"
     if differing:
         raise UserError(
             f"{checkpoint.path}: is a checkpoint of another model: {len(differing)} weights are "
-            f"missing, extra or of another shape, such as {differing[0]}. Use the config that it "
-            "was trained with."
+            f"missing, extra or of another shape, such as {differing[0]}. {fix}."
         )
     if changed := differences(model, config, checkpoint):
         raise UserError(
-            f"{checkpoint.path}: was trained with {'; and with '.join(map(str, changed))}. Use "
-            "the config that it was trained with."
+            f"{checkpoint.path}: was trained with {'; and with '.join(map(str, changed))}. {fix}."
         )
     model.load_state_dict(saved, strict=False)
 

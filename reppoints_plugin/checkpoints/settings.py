@@ -39,7 +39,8 @@ class Difference(NamedTuple):
 
 def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Difference]:
     """Where `model`, built from `config`, is set otherwise than `checkpoint` was trained."""
-    trained, found = _trained_model(checkpoint), []
+    trained = _trained_model(checkpoint)
+    found: list[Difference] = []
     configured = config.model.get("module") or config.model  # within the wrapper of --tta
     for part in _PARTS:
         built = getattr(model, part, None)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import sys
 from http.client import HTTPException
 from pathlib import Path
 from typing import BinaryIO
@@ -86,7 +87,8 @@ def _download(url: str, path: Path) -> io.BytesIO:
     try:
         with urlopen(url, timeout=_TIMEOUT) as response:
             total = response.length
-            with tqdm(desc=path.name, total=total, unit="B", unit_scale=True) as bar:
+            pause = 0.2 if sys.stderr.isatty() else 15  # a log keeps every state of the bar
+            with tqdm(None, path.name, total, unit="B", unit_scale=True, mininterval=pause) as bar:
                 while block := response.read(_BLOCK):
                     bar.update(content.write(block))
                     if max(total or 0, content.tell()) > MAX_BYTES:

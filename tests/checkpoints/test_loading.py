@@ -6,8 +6,8 @@ import pytest
 import torch
 from helpers import MICRO, build, untrained_checkpoint, weights
 
-from reppoints_plugin import Detector
-from reppoints_plugin.checkpoints.files import read_checkpoint, write_checkpoint
+from reppoints_plugin import Detector, train
+from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.checkpoints.loading import Loaded, load_for_fine_tuning, load_model
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.errors import UserError
@@ -38,16 +38,24 @@ V2 = {"model.bbox_head.transform_method": "exact_minmax", "model.bbox_head.verif
 
 
 @pytest.mark.parametrize("options", [{}, V2])
-def test_a_subset_of_the_classes_in_another_order_gives_the_same_detections(tmp_path, options):
+def test_a_subset_of_the_classes_in_another_order_gives_the_same_detections(
+    shapes, tmp_path, options
+):
     options = options | {"model.test_cfg.max_per_img": 10_000, "model.test_cfg.nms_pre": 10_000}
-    path = untrained_checkpoint(tmp_path / "all.pth", options)
-    subset, _, notice = fine_tuned(path, ("Triangle", "disc"), options)
-    assert "2 of the 2 classes keep" in notice
+    content = torch.load(untrained_checkpoint(path := tmp_path / "all.pth", options))
+    content["meta"]["dataset_meta"]["classes"] = ("ellipse", "triangle", "Star")
+    torch.save(content, path)
+    options |= {
+        "train_dataloader.dataset.metainfo.classes": ("star", "ellipse"),
+        # So that the run ends with the weights that it had before its first step.
+        "optim_wrapper.optimizer.lr": 0.0,
+        "model.backbone.norm_eval": True,
+    }
+    run = train(
+        MICRO, shapes, epochs=1, weights=path, work_dir=tmp_path / "run", cfg_options=options
+    )
     image = np.random.default_rng(0).integers(0, 256, (96, 128, 3), dtype=np.uint8)
-    meta = dict(dataset_meta=dict(classes=subset.classes))
-    write_checkpoint(tmp_path / "subset.pth", dict(state_dict=subset.model.state_dict(), meta=meta))
-    before = Detector.load(path, score_thr=0.05)(image)
-    after = Detector.load(tmp_path / "subset.pth", subset.config, score_thr=0.05)(image)
+    before, after = (Detector.load(each, score_thr=0.05)(image) for each in (path, run.last))
     for old, new in ((2, 0), (0, 1)):
         was, now = before.labels == old, after.labels == new
         assert was.any()

@@ -87,7 +87,7 @@ def test_a_url_without_a_hash_is_still_checked_before_it_is_kept(server, checkpo
 def test_a_url_may_carry_its_hash(server, checkpoint):
     content = server.files["/run-20260101.pth"] = checkpoint.read_bytes()
     url = f"{server.url}/run-20260101.pth"
-    assert read_checkpoint(url).downloaded  # a date is no hash
+    assert locate(url).read_bytes() == content  # a date is no hash
     assert locate(f"{url}#sha256={sha256(content)}").read_bytes() == content
     with pytest.raises(UserError, match="SHA-256"):
         locate(f"{url}#sha256={sha256(b'other')}")
