@@ -25,17 +25,17 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
     if own.get("lr_mult") in SHIPPED_SHARES:
         del own["lr_mult"]
         own.pop("orthogonal", None)
-        changes.append("trains at the full rate")
+        changes.append("the full rate")
     if backbone.get("frozen_stages", -1) >= 0 and not is_type(backbone, "TimmBackbone"):
         backbone["frozen_stages"] = -1
-        changes.append("has no frozen stages")
+        changes.append("no frozen stages")
     if backbone.get("norm_eval", is_type(backbone, "TimmBackbone")):
         backbone["norm_eval"] = False
-        changes.append("learns its batch statistics")
+        changes.append("its own batch statistics")
     if not changes:
         return ""
     return (
-        f"The backbone has no pretrained weights, so it {' and '.join(changes)}. "
+        f"The backbone has no pretrained weights, so it trains with {', '.join(changes)}. "
         "from_scratch=False in the config keeps its settings."
     )
 

@@ -83,20 +83,19 @@ def _fixed_size(step: Any) -> Size | None:
 def _resize(pipeline: list[Any], old: Size, new: Size) -> None:
     sized: list[tuple[Any, str]] = []
     for step in entries(pipeline):
-        if step.get("crop_type", "absolute").startswith("absolute"):
-            # Before the first resize, pixels are those of the original image.
-            keys = _RESIZING + _FOLLOWING if sized else _RESIZING
-            sized += [(step, key) for key in keys if _is_pixels(step.get(key))]
+        # Before the first resize, pixels are those of the original image.
+        keys = _RESIZING + _FOLLOWING if sized else _RESIZING
+        sized += [(step, key) for key in keys if _is_pixels(step.get(key))]
     for step, key in sized:
         own = _fixed_size(step) if len(sized) == 1 else None  # a lone Resize takes the size itself
         step[key] = _in_proportion(step[key], own or old, new)
 
 
 def _is_pixels(value: Any) -> bool:
-    """Whether this is a whole number, or lists of them. Other `scale` arguments are ratios."""
+    """Whether this is a length, or lists of them. Fractions and small numbers are ratios."""
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_is_pixels, value))
-    return isinstance(value, int)
+    return isinstance(value, int) and abs(value) >= MIN_SIDE // 2
 
 
 def _in_proportion(value: Any, old: Size, new: Size) -> Any:
