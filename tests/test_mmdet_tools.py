@@ -21,7 +21,7 @@ LOW = {"model.test_cfg.score_thr": 0.0}
 
 @pytest.fixture
 def image(shapes):
-    return str(min((shapes / "images").iterdir()))
+    return str(min((shapes / "images").glob("*.png")))
 
 
 def test_init_detector_and_inference_detector(finished_run, image):
