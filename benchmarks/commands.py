@@ -200,9 +200,9 @@ def main() -> None:
     )
     add = parser.add_argument
     add("--parts", nargs="+", choices=parts, default=parts)
-    add("--usual", type=int, default=100, help="images in the usual set")
+    add("--usual", type=int, default=50, help="images in the usual set")
     add("--images", type=int, default=1000, help="images in the comparison with mmdet")
-    add("--size", type=int, default=416, help="the input size of the parts mmdet and onnx")
+    add("--size", type=int, default=256, help="the input size of the parts mmdet and onnx")
     add(
         "--python",
         default=sys.executable,
@@ -212,6 +212,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["XDG_CACHE_HOME"] = name  # so that images are checked as on a first run
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
         if "commands" in args.parts:
             time_commands(folder, args.usual)

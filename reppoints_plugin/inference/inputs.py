@@ -14,6 +14,9 @@ from ..errors import UserError
 from ..files import is_output
 from .video import ImageFrames, is_video
 
+# Not the owner of the drawn pictures, so that neither can replace the other or pass for it.
+LABELS_OWNER = "predict.labels"
+
 # An animated image is a "video". The "pages" of a TIFF may differ in size, so they make none.
 Kind = Literal["image", "video", "pages"]
 _WITH_FRAMES: dict[str, Kind] = {
@@ -74,6 +77,8 @@ def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
 
     # Data sets are often put together from links, so follow them, but never round a loop.
     closed = {os.path.realpath(out)}
+    # The copies in a labelled set are good inputs, unless this run is to write them again.
+    ours = ["predict", "test"] + ([LABELS_OWNER] if os.path.realpath(top) in closed else [])
     for name, children, names in os.walk(top, onerror=report, followlinks=True):
         folder = Path(name)
         closed.add(os.path.realpath(folder))
@@ -85,7 +90,7 @@ def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
                 entered.append(child)
         children[:] = entered
         # A ledger is a hidden file, so a folder without one holds no picture of ours.
-        owners = ("predict", "test") if any(name.startswith(".") for name in names) else ()
+        owners = ours if any(name.startswith(".") for name in names) else []
         for file in (folder / name for name in sorted(names)):
             is_media = file.suffix.lower() in IMAGE_SUFFIXES or is_video(file)
             if file.name.startswith("."):
@@ -94,7 +99,7 @@ def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
             elif not is_media:
                 inputs.skipped[f"{file.suffix.lower() or 'other'} files"].append(str(file))
             elif any(is_output(file, owner) for owner in owners):
-                inputs.skipped["pictures that reppoints drew"].append(str(file))
+                inputs.skipped["images that reppoints wrote"].append(str(file))
             else:
                 yield file
 

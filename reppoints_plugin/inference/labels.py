@@ -15,13 +15,10 @@ import yaml
 from PIL import Image
 
 from ..files import atomic_path, atomic_write, encode_json
-from .inputs import Inputs
+from .inputs import LABELS_OWNER, Inputs
 from .pictures import FRAMES, added_suffix, check_targets, frame_path, save_picture, unique_paths
 from .results import Detections
 from .video import is_video
-
-# Not the owner of the drawn pictures, so that neither can replace the other or pass for it.
-_OWNER = "predict.labels"
 
 
 class Labelled(NamedTuple):
@@ -52,16 +49,16 @@ class LabelSet(ABC):
             wishes[source] = self.images.joinpath(*map(_plain, parts))
         # Both tools know an image by its path without the suffix.
         self.copies = unique_paths(wishes, by_stem=True)
-        check_targets([*self.copies.values(), *self.label_files()], inputs.files, _OWNER)
+        check_targets([*self.copies.values(), *self.label_files()], inputs.files, LABELS_OWNER)
 
     def save(self, source: Path, frame: int | None, found: Detections) -> Labelled:
         """Put an image, or one frame of `source`, in the set."""
         copy = frame_path(self.copies[source], frame, ".jpg" if is_video(source) else ".png")
         if frame is None and copy.suffix == source.suffix:
-            with atomic_path(copy, _OWNER) as draft:
+            with atomic_path(copy, LABELS_OWNER) as draft:
                 shutil.copyfile(source, draft)
         else:
-            save_picture(Image.fromarray(found.image), copy, _OWNER)
+            save_picture(Image.fromarray(found.image), copy, LABELS_OWNER)
         height, width = found.image.shape[:2]
         name = copy.relative_to(self.images).as_posix()
         return Labelled(name, width, height, found.boxes, found.labels, found.scores)
@@ -91,7 +88,7 @@ class CocoLabels(LabelSet):
                 for i, image in enumerate(images, start=1)
             ],
         )
-        with atomic_write(self.out / self.index, _OWNER) as file:
+        with atomic_write(self.out / self.index, LABELS_OWNER) as file:
             # One box at a time: as dictionaries, those of a large set would take gigabytes.
             file.write(encode_json(head).removesuffix(b"}") + b', "annotations": [')
             number = 0
@@ -129,17 +126,17 @@ class YoloLabels(LabelSet):
         corners = image.boxes.astype(float).reshape(-1, 2, 2) / (image.width, image.height)
         rows = np.hstack([corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
         path = (self.out / "labels" / self.subset / image.name).with_suffix(".txt")
-        with atomic_write(path, _OWNER) as file:
+        with atomic_write(path, LABELS_OWNER) as file:
             for label, (x, y, width, height) in zip(image.labels, rows.tolist(), strict=True):
                 file.write(f"{label} {x:.7f} {y:.7f} {width:.7f} {height:.7f}\n".encode())
         return image
 
     def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None:
-        with atomic_write(self.out / "train.txt", _OWNER) as file:
+        with atomic_write(self.out / "train.txt", LABELS_OWNER) as file:
             file.writelines(f"./images/{self.subset}/{image.name}\n".encode() for image in images)
         # Ultralytics requires `val`. With the training images there, its scores would mean nothing.
         settings = dict(train="train.txt", val=[], names=dict(enumerate(classes)))
-        with atomic_write(self.out / self.index, _OWNER) as file:
+        with atomic_write(self.out / self.index, LABELS_OWNER) as file:
             file.write(b"# To train with Ultralytics, give `val` images of its own.\n")
             yaml.safe_dump(settings, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
 

@@ -59,6 +59,6 @@ def test_every_file_is_used_or_counted_and_named(tmp_path, monkeypatch):
         "Skipped .cr2 files: 2 (in/d.CR2, in/e.cr2)",
         "Skipped hidden files: 1 (in/.f.jpg)",
         "Skipped hidden folders: 1 (in/.g)",
+        "Skipped images that reppoints wrote: 1 (in/old/a.jpg)",
         "Skipped other files: 1 (in/scan)",
-        "Skipped pictures that reppoints drew: 1 (in/old/a.jpg)",
     ]

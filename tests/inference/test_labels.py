@@ -95,6 +95,12 @@ def test_each_frame_of_a_video_is_an_image_with_its_label(checkpoint, photo, tmp
     assert Path("out/predictions.json").stat().st_ino == before
 
 
+def test_a_set_written_among_its_inputs_does_not_grow_with_each_run(checkpoint, photos):
+    for _ in range(2):
+        assert main(["predict", str(checkpoint), "in", "--out", "in", "--format", "yolo"]) == 0
+        assert len(Path("in/train.txt").read_bytes().splitlines()) == 3
+
+
 def write_one_box(label_format, photos, classes):
     """Label each photo with one box of class 1, and the last with none."""
     inputs = find_inputs([photos], Path("out"))

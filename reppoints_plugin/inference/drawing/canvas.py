@@ -65,8 +65,8 @@ class Canvas:
         pixels, fractions = np.divmod((centres[_is_near(centres)] * _SUBPIXELS).round(), _SUBPIXELS)
         for (x, y), (dx, dy) in zip(pixels.tolist(), fractions.tolist(), strict=True):
             for size, ink in ((radius * 7 / 6, rim), (radius * 5 / 6, colour)):
-                mask = _mark(shape, size, dx / _SUBPIXELS, dy / _SUBPIXELS, ink[3])
-                self._draw.bitmap((x - mask.width // 2, y - mask.height // 2), mask, ink[:3])
+                mask, reach = _mark(shape, size, dx / _SUBPIXELS, dy / _SUBPIXELS, ink[3])
+                self._draw.bitmap((x - reach, y - reach), mask, ink[:3])
 
     def text(
         self, x: int, baseline: int, text: str, font_file: str, size: int, colour: Colour
@@ -100,11 +100,13 @@ def _text(text: str, font_file: str, size: int) -> tuple[Image.Image, int, int]:
 
 
 @lru_cache(maxsize=4096)
-def _mark(shape: Shape, radius: float, dx: float, dy: float, opacity: int) -> Image.Image:
-    """The mask of a shape whose centre lies (dx, dy) from the middle of the mask."""
+def _mark(
+    shape: Shape, radius: float, dx: float, dy: float, opacity: int
+) -> tuple[Image.Image, int]:
+    """The mask of a shape whose centre lies (dx, dy) from its middle, and half its side."""
     reach = math.ceil(radius) + 2
     centres = np.arange(-reach, reach) + 0.5
     x, y = np.abs(centres - dx)[None], np.abs(centres - dy)[:, None]
     distance = np.hypot(x, y) if shape == "dot" else np.maximum(x, y)
     covered = (radius - distance + 0.5).clip(0, 1)
-    return Image.fromarray((covered * opacity).round().astype(np.uint8))
+    return Image.fromarray((covered * opacity).round().astype(np.uint8)), reach

@@ -60,7 +60,7 @@ class Layout:
     def __init__(self, width: int, height: int, points: np.ndarray) -> None:
         """`points` (M, 2) are marks that a caption should leave in view where it can."""
         self._size = np.array([width, height])
-        self._points = points
+        self._points = np.asfortranarray(np.hstack([points, points]))  # as boxes of no size
         self._taken = np.empty((0, 4))
 
     def claim(
@@ -80,16 +80,20 @@ class Layout:
             rows += [y1, y2 - height]
         wished = np.array([(x, y) for y in rows for x in (x1, x2 - width)]).round()
         low = wished.clip(0, self._size - size)
-        high = low + size
-
-        meets = (low[:, None] < self._taken[:, 2:]) & (high[:, None] > self._taken[:, :2])
-        covers = (low[:, None] < self._points) & (high[:, None] > self._points)
-        hidden = covers.all(axis=2).sum(axis=1)
-        free = ~meets.all(axis=2).any(axis=1) & (hidden <= may_hide)
+        places = np.hstack([low, low + size])
+        hidden = _overlaps(places, self._points).sum(axis=1)
+        free = ~_overlaps(places, self._taken).any(axis=1) & (hidden <= may_hide)
         if not free.any():
             return None
         # Above the top-left corner is where readers look, so each later place costs a little more.
         cost = hidden + 0.6 * np.arange(len(low))
         best = np.where(free, cost, np.inf).argmin()
-        self._taken = np.vstack([self._taken, [*low[best], *high[best]]])
+        self._taken = np.vstack([self._taken, places[best]])
         return int(low[best, 0]), int(low[best, 1])
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(M, N): which of the boxes `first` (M, 4) reach into which of `second` (N, 4)."""
+    x1, y1, x2, y2 = first.T[:, :, None]
+    left, top, right, bottom = second.T
+    return (x1 < right) & (x2 > left) & (y1 < bottom) & (y2 > top)
