@@ -117,3 +117,16 @@ def test_the_checkpoint_is_never_the_output(checkpoint):
     before = checkpoint.read_bytes()
     assert main(["export", str(checkpoint), "--out", str(checkpoint)]) == 2
     assert checkpoint.read_bytes() == before
+
+
+def test_another_size_is_exported_and_printed_and_no_other_file_is_replaced(
+    checkpoint, tmp_path, capsys
+):
+    out = tmp_path / "m.onnx"
+    command = ["export", str(checkpoint), "--out", str(out), "--size", "96", "64"]
+    out.write_bytes(b"someone else's model")
+    assert main(command) == 2 and out.read_bytes() == b"someone else's model"
+    command[3] = str(out := tmp_path / "new.onnx")
+    assert main(command) == 0
+    assert "96x64 pixels" in capsys.readouterr().out
+    assert Detector.load(out).size == (96, 64)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from helpers import CLASSES
 from PIL import Image
 
-from reppoints_plugin import Detector
+from reppoints_plugin import Detector, evaluate
 from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.errors import UserError
 
@@ -56,6 +57,18 @@ def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
     found = Detector.load(exported)(photo(240, 96), 0.05)
     expected = Detector.load(checkpoint, size=96, tile=96)(photo(240, 96))[:10]
     assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
+
+
+def test_scoring_it_scores_what_it_detects(exported, shapes, tmp_path):
+    result = evaluate(exported, shapes, work_dir=tmp_path)
+    assert result.images == 3 and "coco/bbox_mAP" in result.metrics
+    assert (tmp_path / "report.html").is_file()
+    found = Detector.load(exported)(shapes / "images" / "test_0001.png", score_thr=0.5)
+    scored = json.loads((tmp_path / "predictions.json").read_text())
+    expected = found.scores[found.labels == CLASSES.index("triangle")]  # the one that both name
+    assert len(expected) > 0
+    scores = [row["score"] for row in scored if row["image_id"] == 1]
+    assert sorted(scores) == pytest.approx(sorted(expected), abs=1e-4)
 
 
 def test_a_file_with_class_names_only_and_no_trace_runs(changed, photo):
