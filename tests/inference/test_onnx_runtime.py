@@ -21,7 +21,7 @@ def exported(checkpoint, tmp_path_factory):
 
     path = tmp_path_factory.mktemp("onnx") / "model.onnx"
     loaded = load_model(checkpoint, device="cpu", size=96)._replace(score_thr=0.625)
-    loaded.model.final_test_cfg.score_thr = 0.5
+    loaded.model.final_test_cfg.score_thr = 0.4
     loaded.config.tile = 96
     export_onnx(loaded, path)
     return path
@@ -48,7 +48,7 @@ def test_the_file_carries_the_checkpoints_settings(exported):
 def test_it_gives_pytorchs_detections_below_the_exported_threshold_too(exported, checkpoint, photo):
     image = photo(96, 64)
     found, expected = (Detector.load(path, size=96)(image, 0.05) for path in (exported, checkpoint))
-    assert expected.scores.min() < 0.5
+    assert expected.scores.min() < 0.4
     for field in ("labels", "scores", "boxes", "points", "initial_points", "cells"):
         np.testing.assert_allclose(getattr(found, field), getattr(expected, field), atol=0.01)
 
@@ -63,7 +63,7 @@ def test_scoring_it_scores_what_it_detects(exported, shapes, tmp_path):
     result = evaluate(exported, shapes, work_dir=tmp_path)
     assert result.images == 3 and "coco/bbox_mAP" in result.metrics
     assert (tmp_path / "report.html").is_file()
-    found = Detector.load(exported)(shapes / "images" / "test_0001.png", score_thr=0.5)
+    found = Detector.load(exported)(shapes / "images" / "test_0001.png", score_thr=0.4)
     scored = json.loads((tmp_path / "predictions.json").read_text())
     expected = found.scores[found.labels == CLASSES.index("triangle")]  # the one that both name
     assert len(expected) > 0

@@ -1,6 +1,11 @@
 """Scoring an exported file with the dataset and the metric that score a checkpoint."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from mmengine.logging import MMLogger
 
 from ...data.dataset import CocoDataset
 from ...data.images import read_image
@@ -12,6 +17,22 @@ from ..detector import Detector, Prepared
 from ..tta import to_instances
 
 
+@contextmanager
+def _warnings_only() -> Iterator[None]:
+    """With no runner, and so no log file, mmengine would log to the screen."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    logger = MMLogger.get_current_instance()
+    logger.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_warning)
+
+
+@_warnings_only()
 def score_onnx(
     detector: Detector, split: Split, **metric_options: Any
 ) -> tuple[dict[str, float], CocoMetric]:
