@@ -107,8 +107,8 @@ def main() -> None:
     for part in (image[: HEIGHT // 4, : WIDTH // 4], image, np.tile(image, (2, 2, 1))):
         tiles = len(tile_windows(part.shape[1], part.shape[0], args.tile))
         work = partial(detector.detect, [detector.prepare(part)], detector.score_thr)
-        seconds, peak = seconds_and_peak(work, detector.device)
-        print(f"{tiles} tiles: {seconds:.1f} s, and {peak:.0f} MiB beyond the model and the image.")
+        _, peak = seconds_and_peak(work, detector.device)
+        print(f"{tiles} tiles: {peak:.0f} MiB beyond the model and the image.")
 
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ from .ahead import THREADS, ahead
 from .backend import Backend
 from .merge import Found, join_tiles, select
 from .onnx import is_onnx, require_onnx
-from .pictures import is_video
 from .results import Detections
+from .video import VideoReader, is_video
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 Key = TypeVar("Key")
@@ -199,8 +199,6 @@ def _is_path(image: object) -> bool:
 def _as_images(source: Any) -> Iterable[ImageLike]:
     """What to iterate over: not a path's letters, nor an image's rows."""
     if _is_path(source) and is_video(Path(source)) and os.path.isfile(source):
-        from .video import VideoReader
-
         return VideoReader(Path(source))
     is_picture = isinstance(source, np.ndarray) and source.shape[2:] in ((), (3,), (4,))
     return [source] if is_picture or _is_path(source) or isinstance(source, Image.Image) else source

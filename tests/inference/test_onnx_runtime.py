@@ -59,11 +59,16 @@ def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
     assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
 
 
-def test_scoring_it_scores_what_it_detects(exported, shapes, tmp_path):
-    result = evaluate(exported, shapes, work_dir=tmp_path)
+def test_scoring_it_scores_what_it_detects_down_to_its_own_threshold(changed, shapes, tmp_path):
+    def lower_threshold(model):
+        (floor,) = (tensor for tensor in model.graph.initializer if tensor.name == "score_thr")
+        floor.raw_data = np.float32(0.01).tobytes()
+
+    path = changed(lower_threshold)
+    result = evaluate(path, shapes, work_dir=tmp_path)
     assert result.images == 3 and "coco/bbox_mAP" in result.metrics
     assert (tmp_path / "report.html").is_file()
-    found = Detector.load(exported)(shapes / "images" / "test_0001.png", score_thr=0.4)
+    found = Detector.load(path)(shapes / "images" / "test_0001.png", score_thr=0.01)
     scored = json.loads((tmp_path / "predictions.json").read_text())
     expected = found.scores[found.labels == CLASSES.index("triangle")]  # the one that both name
     assert len(expected) > 0
