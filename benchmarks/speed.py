@@ -26,6 +26,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.head.targets import pad_targets
 from reppoints_plugin.progress import track
 from reppoints_plugin.registry import MODELS
 
@@ -77,17 +78,20 @@ def tiny_models(device: torch.device) -> dict[str, Any]:
     return models
 
 
-def scene(size: tuple[int, int], objects: int, device: torch.device) -> tuple[Tensor, list]:
-    """One random image, with objects of 16 to 256 pixels."""
+def scene(
+    size: tuple[int, int], objects: int, device: torch.device, images: int = 1
+) -> tuple[Tensor, list]:
+    """Random images, with objects of 16 to 256 pixels."""
     torch.manual_seed(objects)
-    extent = 16 * 16 ** torch.rand(objects, 2)
-    corner = torch.rand(objects, 2) * (torch.tensor(size[::-1]) - extent)
-    shapes = dict.fromkeys(("img_shape", "pad_shape", "batch_input_shape"), size)
-    sample = DetDataSample(metainfo=dict(shapes, scale_factor=(1.0, 1.0)))
-    sample.gt_instances = InstanceData(
-        bboxes=torch.cat([corner, corner + extent], dim=1), labels=torch.randint(80, (objects,))
-    )
-    return torch.randn(1, 3, *size, device=device), [sample.to(device)]
+    shapes, samples = dict.fromkeys(("img_shape", "pad_shape", "batch_input_shape"), size), []
+    for _ in range(images):
+        extent = 16 * 16 ** torch.rand(objects, 2)
+        corner = torch.rand(objects, 2) * (torch.tensor(size[::-1]) - extent)
+        boxes, labels = torch.cat([corner, corner + extent], dim=1), torch.randint(80, (objects,))
+        sample = DetDataSample(metainfo=dict(shapes, scale_factor=(1.0, 1.0)))
+        sample.gt_instances = InstanceData(bboxes=boxes, labels=labels)
+        samples.append(sample.to(device))
+    return torch.randn(images, 3, *size).to(device), samples
 
 
 def tasks(model: Any, image: Tensor, samples: list, amp: bool) -> dict[str, Work]:
@@ -125,7 +129,8 @@ def criterion(model: Any, image: Tensor, samples: list) -> Work:
     """Assignment and losses alone. Ours includes its refine layers, and mmdet's does not."""
     head, feats = model.train().bbox_head, model.extract_feat(image)
     if hasattr(head, "first_pass"):
-        return partial(head.loss_from, head.first_pass(feats), samples)
+        first = head.first_pass(feats)
+        return lambda: head.loss_from(first, pad_targets(samples))
     labels = [sample.gt_instances for sample in samples], [sample.metainfo for sample in samples]
     return partial(head.loss_by_feat, *head(feats), *labels, [None])
 

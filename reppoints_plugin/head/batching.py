@@ -9,6 +9,7 @@ from torch import Tensor
 
 # Object-cell pairs of one image in one block. This bounds memory, and keeps a CPU in its cache.
 _CPU_PAIRS, _GPU_PAIRS = 2**18, 2**22
+_COMPILED_OBJECTS = 128
 
 
 def may_count(values: Tensor) -> bool:
@@ -54,5 +55,8 @@ def group_argmax(groups: Tensor, scores: Tensor, count: int) -> Tensor:
 
 def blocks(boxes: Tensor, cells: int) -> list[slice]:
     """Divide the objects of boxes (B, G, 4) into runs that can each meet all cells at once."""
-    size = max((_CPU_PAIRS if boxes.is_cpu else _GPU_PAIRS) // cells, 1)
+    if torch.compiler.is_compiling():  # or a graph would serve one number of cells only
+        size = _COMPILED_OBJECTS
+    else:
+        size = max((_CPU_PAIRS if boxes.is_cpu else _GPU_PAIRS) // cells, 1)
     return [slice(start, start + size) for start in range(0, boxes.shape[1], size)]

@@ -55,14 +55,15 @@ class Compiled:
 
     def _compile(self, function: Callable, model: Any, images: Tensor) -> tuple[Callable, bool]:
         """Give the compiled function, and whether its batches can be padded."""
-        options: dict[str, Any] = {"dynamic": False, **self.options}
+        crops = can_crop(model.backbone, model.neck, model.bbox_head)
+        # Without buckets, torch makes the sizes variable once it has seen a second one.
+        options: dict[str, Any] = {"dynamic": False if crops else None, **self.options}
         # The kernels check themselves here, as they may not while a graph is being recorded.
         dtype = autocast_dtype(images.device) or images.dtype
         channels = model.bbox_head.reppoints_cls_conv.in_channels
         never_waits = kernels_for(images.device, dtype, channels) is not PLAIN
         if never_waits and not {"mode", "options", "backend"} & options.keys():
             options["mode"] = "reduce-overhead"
-        crops = can_crop(model.backbone, model.neck, model.bbox_head)
         return torch.compile(function, **options), crops
 
 

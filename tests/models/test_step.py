@@ -128,6 +128,15 @@ def test_the_step_traces_as_one_graph_that_other_sizes_and_counts_reuse(head):
     assert len(graphs) == 1
 
 
+def test_without_buckets_a_second_graph_serves_all_sizes():
+    torch._dynamo.reset()
+    graphs, model = [], narrow("v1", **{"model.backbone.norm_eval": False})
+    model.use_compiler(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    for shape in ((320, 416), (416, 288), (352, 416), (416, 320)):
+        step(model, scene(0, [shape, (96, 96)], (4, 2)))
+    assert len(graphs) == 2
+
+
 def test_prediction_traces_as_one_graph():
     model = narrow("v2")
     traced = copy.deepcopy(model)
