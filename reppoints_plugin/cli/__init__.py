@@ -1,6 +1,8 @@
 """The `reppoints` command. Each subcommand is a module that imports torch only when it runs."""
 
 import argparse
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     run = vars(args).pop("run")  # what is left are the command's own flags
     try:
-        with tidy_console(), _interruptible():
+        with tidy_console(), _interruptible(), _few_full_collections():
             return run(args)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -49,3 +51,15 @@ def _interruptible() -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
         yield
+
+
+@contextmanager
+def _few_full_collections() -> Iterator[None]:
+    """Each walks all of torch and mmdet, which adds a second to the imports and the exit."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
