@@ -68,7 +68,7 @@ def detections_on_seams(detector: "rp.Detector", root: Path, score_thr: float) -
     Those of any class count, and so does a piece of the object, whatever its IoU.
     """
     truth = json.loads((root / "annotations" / "test.json").read_text())
-    windows, counts = tile_windows(WIDTH, HEIGHT, detector.tile), []
+    windows, counts = tile_windows(WIDTH, HEIGHT, detector.tile or WIDTH), []
     for image in truth["images"]:
         boxes = detector(root / "images" / image["file_name"], score_thr).boxes
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
@@ -90,12 +90,13 @@ def main() -> None:
     write_data(data)
     options = dict(epochs=args.epochs, size=args.tile, tile=args.tile, work_dir=args.folder / "run")
     run = rp.train("reppoints-demo_shapes", data=data, **options)
+    best = run.best or run.last
     print(f"Training took {time.process_time() - started:.0f} s of CPU time.")
     for name, tile in (("tiles", args.tile), ("whole", 0)):
-        scores = rp.evaluate(run.best, data=data, tile=tile, work_dir=args.folder / name).metrics
+        scores = rp.evaluate(best, data=data, tile=tile, work_dir=args.folder / name).metrics
         print(f"{name}: AP {scores['coco/bbox_mAP']:.3f}, AP50 {scores['coco/bbox_mAP_50']:.3f}")
 
-    detector = rp.Detector.load(run.best)
+    detector = rp.Detector.load(best)
     print(machine(detector.device))
     for score_thr in (detector.score_thr, 0.3):
         counts = detections_on_seams(detector, data, score_thr)

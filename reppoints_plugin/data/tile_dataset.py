@@ -78,7 +78,7 @@ class TileDataset(BaseDataset):
         """A random tile that holds one of the boxes or, if that is the larger, lies within it."""
         box = np.array(around[np.random.randint(len(around))] if around else [0, 0, *size])
         low, high = np.sort([box[:2], box[2:] - self.tile], axis=0)
-        corner = np.random.uniform(low, high).round().clip(0, (size - self.tile).clip(min=0))
+        corner = np.clip(np.rint(np.random.uniform(low, high)), 0, np.maximum(size - self.tile, 0))
         return np.concatenate([corner, np.minimum(corner + self.tile, size)]).astype(int)
 
 

@@ -59,14 +59,14 @@ def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Fou
     """
     side = (windows[0, 2:] - windows[0, :2]).max()
     inner, safe = _interiors(windows, _MARGIN * side), _interiors(windows, 2 * _MARGIN * side)
-    neighbours = [np.flatnonzero(_touches(windows, window)) for window in windows]
+    neighbours = [_neighbours(windows, window) for window in windows]
     views = []
     for i, tile in enumerate(tiles):
         view = _shifted(tile, windows[i, :2])
         cut = ~_inside(view["boxes"], inner[[i]])
         # The next column or row sees more of an object if it has this piece well clear of its edge.
         needless = (cut & _inside(view["boxes"], safe[neighbours[i]])).any(axis=1)
-        views.append(select(view | dict(cut=cut.any(axis=1)), ~needless))
+        views.append(select(view | dict(cut=cut[:, 0] | cut[:, 1]), ~needless))
     # What is smaller than the overlap lies whole in some tile, which sees it more sharply.
     sides = whole["boxes"][:, 2:] - whole["boxes"][:, :2]
     large = select(whole, sides.max(axis=1) > OVERLAP * side)
@@ -103,7 +103,7 @@ def _matches(
     iou = np.where(first["cut"][:, None] | second["cut"], pieces, _overlaps(first, second))
     affinity = np.where(iou > _SAME_IOU, iou * first["scores"][:, None] * second["scores"], 0)
     best, best_back = affinity.argmax(axis=1), affinity.argmax(axis=0)
-    return [(a, best[a]) for a in np.flatnonzero(affinity.any(axis=1)) if best_back[best[a]] == a]
+    return [(a, b) for a, b in enumerate(best) if affinity[a, b] > 0 and best_back[b] == a]
 
 
 def _groups(links: Sequence[tuple[int, int]]) -> list[list[int]]:
@@ -141,11 +141,13 @@ def _interiors(windows: np.ndarray, margin: float) -> np.ndarray:
 def _inside(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
     """Whether boxes (N, 4) lie within any of `areas` (A, 4), along x and along y: (N, 2)."""
     within = (boxes[:, None, :2] >= areas[:, :2]) & (boxes[:, None, 2:] <= areas[:, 2:])
-    return within.any(axis=1)
+    return np.logical_or.reduce(within, axis=1)
 
 
-def _touches(windows: np.ndarray, window: np.ndarray) -> np.ndarray:
-    return ((windows[:, :2] < window[2:]) & (windows[:, 2:] > window[:2])).all(axis=1)
+def _neighbours(windows: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """The indices of those `windows` that overlap `window`."""
+    overlap = (windows[:, :2] < window[2:]) & (windows[:, 2:] > window[:2])
+    return np.flatnonzero(overlap.all(axis=1))
 
 
 def _overlaps(first: Found, second: Found) -> np.ndarray:
