@@ -129,8 +129,6 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
     if checkpoint.config is not None:  # a checkpoint of mmengine's has none that is safe to read
         configs = checkpoint.config, to_plain(runner.cfg._cfg_dict)
         pairs |= {name: map(read, configs) for name, read in _SETTINGS.items()}
-        if "trained_on" not in meta:  # its run did not choose these from the model and the classes
-            del pairs["flipping"], pairs["paramwise_cfg"]
         if (seed := runner._randomness_cfg.get("seed")) is not None:
             pairs["the seed"] = meta["seed"], seed
     changes = [f"{name} changed from {a} to {b}" for name, (a, b) in pairs.items() if a != b]

@@ -159,9 +159,6 @@ class Runner(MMEngineRunner):
             if isinstance(loop, TrainLoop | TestLoop):
                 loop.reader.close()
 
-    def write_reports(self) -> None:
-        """Do nothing: `train` writes them."""
-
     # mmengine calls the methods below.
 
     def build_logger(self, log_level: int | str = "INFO", *_: Any, **__: Any) -> MMLogger:

@@ -32,7 +32,8 @@ class TrainLoop(EpochBasedTrainLoop):
         self.reader = BatchReader(self.dataloader, self.dataloader.collate_fn)
         self.losses = Losses()
         self.validation_pending = False
-        self._signalled = self._stopping = False  # this process; any of them
+        self._signal = 0  # the number of the one that this process got
+        self._stopping = False  # whether any process got one, as of the last reading
         self._overflows = 0
         self._log_intervals = [h.interval for h in self.runner.hooks if isinstance(h, LoggerHook)]
 
@@ -56,8 +57,8 @@ class TrainLoop(EpochBasedTrainLoop):
                     begun = runner.val_loop is not None and self._epoch >= self.val_begin
                     self.validation_pending = due and begun
                     runner.save(run_folder.LAST)  # first, so that no fault in validation costs it
-                if anywhere(self._signalled)[0]:
-                    raise KeyboardInterrupt
+                if anywhere(self._signal > 0)[0]:
+                    raise KeyboardInterrupt(self._signal)
                 self._finish_epoch()
         if self._epoch < self._max_epochs:
             runner.say(f"Stopped after epoch {self._epoch}: {_why_stopped(runner.hooks)}.")
@@ -78,7 +79,7 @@ class TrainLoop(EpochBasedTrainLoop):
             reseed(*key, step, 1)
             if self._step(step, batch) and step + 1 < len(jobs):
                 runner.save(run_folder.LAST)
-                raise KeyboardInterrupt
+                raise KeyboardInterrupt(self._signal)
         self.progress.clear()
         # Each process keeps its own batch-norm statistics. All must score those that are saved.
         for buffer in runner.model.buffers():
@@ -96,7 +97,7 @@ class TrainLoop(EpochBasedTrainLoop):
         self.losses.add(outputs | getattr(wrapper, "logged", {}))
         logged = done == len(self.dataloader) or any(done % n == 0 for n in self._log_intervals)
         # Several processes must all read at the same steps, whichever of them got a signal.
-        checked = done % _SIGNAL_CHECK == 0 if runner.distributed else self._signalled
+        checked = done % _SIGNAL_CHECK == 0 if runner.distributed else self._signal > 0
         if logged or checked:
             self._read_losses()
         runner.call_hook("after_train_iter", batch_idx=step, data_batch=batch, outputs=outputs)
@@ -117,7 +118,7 @@ class TrainLoop(EpochBasedTrainLoop):
                 problem = f"{', '.join(broken)} became NaN or infinite at step {number}"
             for name in (name for name in values if name not in broken):
                 runner.message_hub.update_scalar(f"train/{name}", values[name])
-        diverged, self._stopping = anywhere(bool(problem), self._signalled)
+        diverged, self._stopping = anywhere(bool(problem), self._signal > 0)
         if diverged:
             rate = max(group["lr"] for group in runner.optim_wrapper.param_groups)
             raise UserError(
@@ -158,8 +159,8 @@ class TrainLoop(EpochBasedTrainLoop):
             yield
             return
 
-        def defer(*_: Any) -> None:
-            self._signalled = True
+        def defer(number: int, _: Any) -> None:
+            self._signal = number
             if not self.runner.distributed:  # torchrun repeats the terminal's signal
                 signal.signal(signal.SIGINT, signal.default_int_handler)
 

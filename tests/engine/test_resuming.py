@@ -76,6 +76,8 @@ def test_resume_with_nothing_to_resume_says_so(shapes, tmp_path, capsys):
         (["--resume", "--epochs", 3], "epochs changed from 2 to 3"),
         (["--resume", "--cfg-options", "train_dataloader.batch_size=4"], "from 4 to 2"),
         (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=0.5"], "optimiser changed"),
+        (["--resume", "--size", 96], "size changed from 128 pixels to 96 pixels"),
+        (["--resume", "--no-flip"], "flipping changed"),
         (["--resume", "--seed", 1], "seed changed from 0 to 1"),
         (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "after scaling"),
         (["--resume", "{folder}/best.pth"], "weights only"),

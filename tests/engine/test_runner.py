@@ -115,7 +115,7 @@ def test_pascal_voc_data_gives_a_best_checkpoint_and_prints_its_ap(shapes, tmp_p
     assert "best/pascal_voc/mAP" in json.loads((tmp_path / "run" / "metrics.json").read_text())
 
 
-@pytest.mark.parametrize("depth", [18])
+@pytest.mark.parametrize("depth", [18, 50])
 def test_efficient_conv_bn_eval_changes_no_loss(shapes, tmp_path, depth):
     losses = []
     for modules in (None, "backbone"):

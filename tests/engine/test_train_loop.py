@@ -109,8 +109,9 @@ def test_sigterm_to_every_process_saves_the_step(shapes, tmp_path, monkeypatch):
     for loader in ("train_dataloader", "val_dataloader"):
         options |= {f"{loader}.num_workers": 1, f"{loader}.persistent_workers": True}
     at_call(monkeypatch, TrainLoop, "_step", 6, terminate)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as stop:
         runner_for(shapes, tmp_path, options).train()
+    assert stop.value.args == (signal.SIGTERM,)
     saved = read_checkpoint(tmp_path / "last.pth")
     assert saved.meta["iter"] == 6
     assert saved.score_thr is None  # these weights were not validated

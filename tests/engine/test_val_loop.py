@@ -47,7 +47,7 @@ def test_batches_change_no_result(unequal, checkpoint, tmp_path):
         torch.testing.assert_close(
             alone.pred_instances.bboxes, together.pred_instances.bboxes, atol=1e-2, rtol=0
         )
-    assert batched_scores["coco/bbox_mAP"] == pytest.approx(scores["coco/bbox_mAP"], abs=1e-4)
+    assert batched_scores == pytest.approx(scores, abs=1e-4)
 
 
 def test_the_loss_does_not_depend_on_where_labels_are_loaded(shapes, checkpoint, tmp_path):
