@@ -49,7 +49,8 @@ class Bench:
     def __init__(self, device: torch.device, folder: Path, compiles: bool) -> None:
         self.device, self.folder, self.compiles = device, folder, compiles
         self.real = device.type == "cuda"
-        self.shape, self.batches = ((800, 1344), (2, 8)) if self.real else ((288, 320), (2,))
+        self.shape = (800, 1344) if self.real else (288, 320)
+        self.batches = [2, 8] if self.real else [2]
         self.kernels_folder = Path("work_dirs", "mmcv_cuda").absolute()
         self.builds_kernels = self.real and mmcv._ext.__file__.endswith(".py")
 
@@ -235,7 +236,7 @@ def main() -> int:
         memory = torch.cuda.get_device_properties(device).total_memory if bench.real else 0
         workers = max(min((os.cpu_count() or 1) // 2, memory // (10 * 2**30)), 1)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            start = partial(pool.submit, quietly)
+            start: Callable = partial(pool.submit, quietly)
             peer = start(warm_up, bench, PEER, TASKS[0], 2)
             cases = [(task, batch) for task in TASKS for batch in bench.batches if bench.compiles]
             warming = [start(warm_up, bench, COMPILED, *case) for case in cases]

@@ -4,6 +4,8 @@ A step has one form. Only `select` differs by device: a CPU loses nothing by cou
 exactly the entries that matter, while a GPU or a compiled graph takes a fixed number under a mask.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,7 @@ def select(mask: Tensor, bound: int | None = None) -> Tensor:
     """
     length = mask.shape[-1]
     positions = torch.arange(length, device=mask.device)
+    count: Any
     if may_count(mask):
         count = mask.sum(dim=-1).max().clamp(min=1)  # a tensor, so that ONNX keeps it variable
     elif bound is not None and bound < length:

@@ -51,7 +51,8 @@ def class_loss(
 
 def _is(loss: Any, kind: type) -> bool:
     """Whether `loss` is that very class, in its usual form."""
-    return type(loss) is kind and loss.reduction == "mean" and not getattr(loss, "activated", False)
+    usual = getattr(loss, "reduction", None) == "mean" and not getattr(loss, "activated", False)
+    return usual and type(loss) is kind
 
 
 def safe_giou_loss(predicted: Tensor, target: Tensor) -> Tensor:
