@@ -184,10 +184,9 @@ def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFact
 
 def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts]) -> list[Note]:
     """Images with a copy, or else a neighbouring frame, in an earlier split."""
-    if len({split.split.whole() for split in checked.values()}) == 1 and all(
-        split.split.part in ("train", "val") for split in checked.values()
-    ):
-        return []  # The automatic split has its own notes.
+    parts = [split.split.part for split in checked.values()]
+    if len(parts) == 1 or parts == ["train", "val"]:  # The automatic split has its own notes.
+        return []
     rows = [
         (name, image.file_name, facts[path])
         for name, split in checked.items()

@@ -47,12 +47,7 @@ def find(folder: Folder) -> list[Found]:
             role = role_of(folder.root.name) if folder.root.name.isalpha() else None
         images = content["images"] if isinstance(content.get("images"), list) else []
         stems = [os.path.splitext(_file_name(i))[0] for i in images if isinstance(i, dict)]
-        info = content.get("info")
-        stated = info.get("image_dir") if isinstance(info, dict) else None  # `predict` writes it
-        if isinstance(stated, str) and os.path.isdir(stated) and not folder.images:
-            image_dir = Path(stated)
-        else:
-            image_dir = folder.image_dir(path, role, stems, path.stem.removeprefix("instances_"))
+        image_dir = folder.image_dir(path, role, stems, path.stem.removeprefix("instances_"))
         found.append(Found(Source(path, image_dir), role))
     return found
 

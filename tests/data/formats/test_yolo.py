@@ -147,3 +147,12 @@ def test_files_without_a_partner_are_counted(tmp_path, description):
 def test_fractions_are_of_the_image_as_exif_turns_it(tmp_path):
     save_with_exif(write_set(tmp_path, "yolo") / "a.png", np.zeros((64, 48, 3), np.uint8), 6)
     assert targets(find_layout(tmp_path)["train"].whole().read()) == TARGETS
+
+
+def test_images_of_a_data_yaml_may_be_given(tmp_path):
+    write_each(tmp_path / "set/labels/val", ".txt", yolo_lines)
+    put(tmp_path / "set/data.yaml", "val: images/val\n" + NAMES)
+    photos = write_images(tmp_path / "photos/val")
+    for images in (photos, photos.parent):
+        data = find_layout(tmp_path / "set", images)["val"].read()
+        assert (data.classes, targets(data)) == (CLASSES, TARGETS)
