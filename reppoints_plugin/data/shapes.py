@@ -1,7 +1,9 @@
 """Generated data sets of coloured shapes with exact boxes, for demos and experiments."""
 
 import colorsys
+import io
 import math
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..errors import UserError
 from ..files import atomic_write, check_outputs, write_json
 
 CLASSES = ("ellipse", "triangle", "star")
@@ -150,26 +153,35 @@ def _write(
     most_groups: int,
 ) -> None:
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
-    names = {s: [f"{s}_{n + 1:04}.png" for n in range(count)] for s, count in counts.items()}
-    files = [root / "images" / name for split in counts for name in names[split]]
-    check_outputs([*files, *(root / f"annotations/{s}.json" for s in counts if names[s])], _OWNER)
+    check_outputs([root / f"annotations/{split}.json" for split in counts if counts[split]], _OWNER)
     for stream, (split, count) in enumerate(counts.items()):
         if not count:
             continue
         rng = np.random.default_rng([seed, stream])
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
-        for image_id, name in enumerate(names[split], 1):
+        for image_id in range(1, count + 1):
             canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
             width, height = canvas.tolist()
             shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
-            with atomic_write(root / "images" / name, _OWNER) as file:
-                _paint(rng, width, height, shapes).save(file, "PNG", compress_level=1)
+            name = f"{split}_{image_id:04}.png"
+            _save(_paint(rng, width, height, shapes), root / "images" / name)
             images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for shape in shapes:
                 annotations.append(_annotation(len(annotations) + 1, image_id, shape))
         content = dict(info={}, images=images, annotations=annotations, categories=categories)
         write_json(root / "annotations" / f"{split}.json", content, owner=_OWNER)
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    """Replace no file. So the folder needs no record of what is ours, and holds only images."""
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=1)
+    if not os.path.lexists(path):
+        with atomic_write(path) as file:
+            file.write(png.getvalue())
+    elif not path.is_file() or path.read_bytes() != png.getvalue():
+        raise UserError(f"{path}: another image is already there. Choose an empty folder.")
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from PIL import Image
 from reppoints_plugin.data.check import check_data
 from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.data.shapes import write_pairs, write_shapes
+from reppoints_plugin.errors import UserError
 
 
 def generate(write, root, **options):
@@ -50,3 +51,14 @@ def test_seed_decides_the_files(tmp_path):
         return [file.read_bytes() for file in sorted((tmp_path / folder).rglob("*.*"))]
 
     assert content("a", 1) == content("b", 1) != content("c", 2)
+
+
+def test_set_can_be_written_again_but_replaces_no_other_image(tmp_path):
+    for count in (1, 2):
+        write_shapes(tmp_path, train=count, val=0, test=0)
+    first, second = sorted((tmp_path / "images").iterdir())
+    assert (first.name, second.name) == ("train_0001.png", "train_0002.png")
+    second.write_text("mine")
+    with pytest.raises(UserError, match="another image is already there"):
+        write_shapes(tmp_path, train=2, val=0, test=0)
+    assert second.read_text() == "mine"
