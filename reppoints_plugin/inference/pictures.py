@@ -10,7 +10,6 @@ from PIL import Image
 from ..errors import UserError
 from ..files import atomic_write, check_outputs
 from .inputs import Kind
-from .video import is_video  # noqa: F401
 
 _FORMATS = {
     ".bmp": "BMP",

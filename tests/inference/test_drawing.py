@@ -66,6 +66,13 @@ def test_marks_keep_their_share_of_a_larger_image():
     assert share(3) == pytest.approx(share(1), rel=0.25)
 
 
+def test_a_small_object_in_a_large_photo_stays_in_view():
+    points = [[[x, y] for x in (1005, 1015, 1025) for y in (505, 515, 525)]]
+    ink = changed(draw(blank(4000, 3000), [[1000, 500, 1030, 530]], [0], CLASSES, [0.9], points))
+    assert 0.1 < ink[502:528, 1002:1028].mean() < 0.5
+    assert ink.any(axis=1).sum() < 60  # the box and its caption
+
+
 def test_names_are_text_and_never_formulas():
     def picture(name):
         return changed(draw(blank(400, 300), [[10, 50, 15, 90]], [0], [name]))

@@ -74,8 +74,11 @@ def draw(
     font_size = max(_MIN_FONT_SIZE, math.sqrt(canvas.width * canvas.height) / 44)
     # Lines and dots shrink with a small object, or they would be all that is seen of it.
     sides = np.sqrt(np.abs(corners[:, 2:] - corners[:, :2]).prod(axis=1))
-    widths = (sides / 30).clip(max(1, font_size / 20), font_size / 7).round()
-    radii = (sides / 18).clip(font_size / 9, font_size / 4)
+    # Their least size follows the image, unless the object is no larger than a line of its text.
+    least = np.fmin(np.fmax(0.6 * sides, _MIN_FONT_SIZE), font_size)
+    widths = np.fmax(sides / 30, np.fmin(font_size / 20, least / 9)).clip(1, font_size / 7).round()
+    radii = np.fmax(sides / 18, least / 9).clip(max=font_size / 4)
+    text_sizes = np.fmax(sides / 4, 0.7 * least).clip(_MIN_FONT_SIZE - 1, font_size)
 
     for i in best_first[::-1]:
         canvas.outline(corners[i], _SHADOW, widths[i] + 2 * math.ceil(widths[i] / 4))
@@ -93,7 +96,7 @@ def draw(
             *lettering(classes[ids[i]], int(ids[i])),
             score="" if confidence is None else f"{confidence[i]:.2f}",
             # Small objects get smaller captions, which is what keeps a crowd readable.
-            size=round(np.clip(sides[i] / 4, max(_MIN_FONT_SIZE - 1, 0.7 * font_size), font_size)),
+            size=round(text_sizes[i]),
             colour=class_colour(ids[i]),
         )
         outer = corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2
