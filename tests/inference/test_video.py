@@ -122,7 +122,7 @@ def test_the_overviews_of_a_tiff_are_not_pages(tmp_path):
     assert [page.shape[1] for page in ImageFrames(tmp_path / "a.tif")] == [64, 48]
 
 
-@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp"])
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.tif", "a.webp"])
 @pytest.mark.filterwarnings("ignore:.*(Corrupt EXIF|Truncated File)")
 def test_an_image_of_several_frames_that_is_cut_anywhere_is_named(tmp_path, name):
     first, *rest = map(Image.fromarray, noise(4))
