@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import mmcv
+import torch
 from torch.utils import cpp_extension
 
 from reppoints_plugin.ops import mmcv_kernels
@@ -60,11 +61,14 @@ def build(folder: Path) -> Any:
     for name in ("deform_conv", "focal_loss", "nms"):
         files += [SOURCE / f"pytorch/{name}.cpp", SOURCE / f"pytorch/cuda/{name}_cuda.cu"]
     flags = ["-O3", "-DMMCV_WITH_CUDA"]
+    # torch's headers include cuSPARSE's, which a slim CUDA toolkit lacks and torch's wheels bring.
+    wheels = Path(torch.__file__).parents[1].glob("nvidia/*/include")
+    fallbacks = [f"-Xcompiler=-idirafter,{headers}" for headers in wheels]
     return cpp_extension.load(
         "mmcv_cuda",
         list(map(str, files)),
         extra_cflags=flags,
-        extra_cuda_cflags=flags,
+        extra_cuda_cflags=flags + fallbacks,
         extra_include_paths=[str(SOURCE / "common"), str(SOURCE / "common" / "cuda")],
         build_directory=str(folder),
     )
