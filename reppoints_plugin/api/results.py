@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.size import Size, describe_size
+from ..data.notes import counted
 from ..progress import clock
 
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.json", "report.html"
@@ -28,7 +29,7 @@ class Run:
         from ..engine import run_folder as names
         from ..engine.history import best_row
 
-        lines = [f"Trained {_count(self.history[-1]['epoch'], 'epoch')} in {clock(self.seconds)}."]
+        lines = [f"Trained {counted(self.history[-1]['epoch'], 'epoch')} in {clock(self.seconds)}."]
         if best := best_row(self.history):
             lines.append(f"Best on validation, at epoch {best['epoch']}: {_scores(best)}")
         files = [names.BEST, names.LAST, names.METRICS, names.CURVES, names.CONFIG]
@@ -49,7 +50,7 @@ class Evaluation:
 
     def __str__(self) -> str:
         seen = describe_size(self.size, self.tile)
-        scores = f"{_count(self.images, 'image')} at {seen}: {_scores(self.metrics)}"
+        scores = f"{counted(self.images, 'image')} at {seen}: {_scores(self.metrics)}"
         files = _written(self.work_dir, [METRICS, PREDICTIONS, REPORT])
         return "\n".join([scores, *self.notes, files])
 
@@ -60,10 +61,6 @@ class Evaluation:
         # In a frame of its own, the report's styles leave the notebook's alone.
         page = html.escape(report.read_text(encoding="utf-8"))
         return f'<iframe srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
-
-
-def _count(number: float, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _scores(row: Mapping[str, float]) -> str:

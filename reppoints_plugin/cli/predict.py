@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..data.notes import counted
 from ..errors import UserError
 from . import common
 
@@ -60,18 +61,8 @@ def run(args: argparse.Namespace) -> int:
 
     inputs = find_inputs(args.inputs, args.out)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
-    options = (
-        "config",
-        "device",
-        "tta",
-        "score_thr",
-        "batch_size",
-        "size",
-        "tile",
-        "amp",
-        "compile",
-    )
-    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in options})
+    names = ("config", "device", "tta", "score_thr", "batch_size", "size", "tile", "amp", "compile")
+    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in names})
     if args.trace and not detector.traces:
         raise UserError(f"{args.checkpoint}: gives no cells for --trace. Export it again.")
     print(_settings(detector), flush=True)
@@ -103,14 +94,10 @@ def _settings(detector: "Detector") -> str:
 
 def _summary(prediction: "Prediction", score_thr: float) -> str:
     sources = [(prediction.images, "image"), (prediction.frames, "frame")]
-    where = " and ".join(_count(number, noun) for number, noun in sources if number)
+    where = " and ".join(counted(number, noun) for number, noun in sources if number)
     if not prediction.found:
         return f"No detections in {where} score above {score_thr:g} (--score-thr)."
-    classes = [f"{n} {name}" for name, n in prediction.found.most_common(_CLASSES_IN_SUMMARY)]
+    classes = [f"{n:,} {name}" for name, n in prediction.found.most_common(_CLASSES_IN_SUMMARY)]
     if len(prediction.found) > len(classes):
         classes.append("and others")
-    return f"{_count(prediction.found.total(), 'detection')} in {where}: {', '.join(classes)}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{counted(prediction.found.total(), 'detection')} in {where}: {', '.join(classes)}."

@@ -27,3 +27,8 @@ def listing(names: Sequence[str], limit: int = 8) -> str:
     """The first names in quotes, for a message."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + rest
+
+
+def counted(number: float, one: str, many: str = "") -> str:
+    """As in "1 image" and "2,000 images"."""
+    return f"1 {one}" if number == 1 else f"{number:,} {many or one + 's'}"

@@ -13,7 +13,7 @@ from rich.text import Text
 from .annotations import Annotations
 from .formats import FORMATS
 from .layout import Split
-from .notes import Note, listing
+from .notes import Note, counted, listing
 
 _USUAL_CAP = 100
 
@@ -39,8 +39,8 @@ class Report:
     def summary(self) -> str:
         """A few lines to print before a run: the counts, and what was changed or found."""
         counts = [
-            f"{name} {_count(len(split.data.images), 'image')}, "
-            f"{_count(int(split.data.image_counts().sum()), 'object')}"
+            f"{name} {counted(len(split.data.images), 'image')}, "
+            f"{counted(int(split.data.image_counts().sum()), 'object')}"
             for name, split in self.splits.items()
         ]
         head = [
@@ -106,10 +106,6 @@ class Report:
             spread = [f"{v:.0f}" for v in np.percentile(own, [0, 50, 100])] if own.size else "---"
             rows.append([_printable(name), *(f"{count:,}" for count in counts[label]), *spread])
         return [*_table(rows), "A box's size is the square root of its area, in pixels."]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _printable(text: str) -> str:

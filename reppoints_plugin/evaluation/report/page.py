@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 
 from ...data.annotations import Annotations
+from ...data.notes import counted
 from ..coco_ap import CocoScores
 from ..confusion import confusions
 from ..matching import Matches
@@ -39,7 +40,7 @@ def render(
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(figure=_figure, number="{:,}".format, counted=_counted)
+    environment.filters.update(figure=_figure, number="{:,}".format, counted=counted)
     page = environment.get_template("page.html").render(
         title=title,
         notes=notes,
@@ -68,7 +69,3 @@ def render(
 
 def _figure(value: float) -> str:
     return "\N{EN DASH}" if math.isnan(value) or value < 0 else f"{value:.3f}"
-
-
-def _counted(count: int, one: str, many: str = "") -> str:
-    return f"1 {one}" if count == 1 else f"{count:,} {many or one + 's'}"
