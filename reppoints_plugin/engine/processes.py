@@ -36,8 +36,12 @@ def join(config: Config) -> torch.device:
     if not dist.is_distributed():
         settings = config.get("env_cfg", {}).get("dist_cfg", {})
         rank, count = (int(_variable(key, launcher)) for key in _VARIABLES[launcher])
+        if launcher != "slurm":  # which names its nodes
+            _variable("MASTER_ADDR", launcher)
         if on_gpus:
             dist.init_dist(launcher, **settings)
+            # mmengine wraps the model for the GPU that this names, but under MPI never sets it.
+            os.environ["LOCAL_RANK"] = str(torch.cuda.current_device())
         else:
             _join_cpus(launcher, rank, count, settings)
     return pick_device(f"cuda:{torch.cuda.current_device()}" if on_gpus else name)
@@ -53,10 +57,9 @@ def _variable(key: str, launcher: str) -> str:
 
 
 def _join_cpus(launcher: str, rank: int, count: int, settings: dict[str, Any]) -> None:
-    if launcher == "slurm" and "MASTER_ADDR" not in os.environ:
+    if "MASTER_ADDR" not in os.environ:
         command = ["scontrol", "show", "hostname", _variable("SLURM_NODELIST", launcher)]
         os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-    _variable("MASTER_ADDR", launcher)
     os.environ["MASTER_PORT"] = str(settings.get("port") or os.environ.get("MASTER_PORT", 29500))
     timeout = timedelta(seconds=settings["timeout"]) if settings.get("timeout") else None
     torch.distributed.init_process_group("gloo", rank=rank, world_size=count, timeout=timeout)

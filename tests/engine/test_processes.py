@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import assert_same_weights, train_command
 from mmengine import Config
 
 from reppoints_plugin.cli import main
+from reppoints_plugin.engine import processes
 from reppoints_plugin.engine.processes import anywhere, join
 from reppoints_plugin.errors import UserError
 
@@ -111,6 +113,23 @@ def test_slurm_joins_cpus_through_its_own_variables(tmp_path, monkeypatch):
     for process in tasks:
         process.join()
     assert [process.exitcode for process in tasks] == [0, 0]
+
+
+def test_under_mpi_each_process_is_wrapped_for_its_own_gpu(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: chosen[-1])
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda **_: None)
+    monkeypatch.setattr(torch.multiprocessing, "set_start_method", lambda _: None)
+    monkeypatch.setattr(processes, "pick_device", torch.device)
+    places = dict(RANK="5", SIZE="8", LOCAL_RANK="1")
+    monkeypatch.setattr(os, "environ", {f"OMPI_COMM_WORLD_{k}": v for k, v in places.items()})
+    with pytest.raises(UserError, match="MASTER_ADDR"):
+        join(Config(dict(launcher="mpi")))
+    os.environ["MASTER_ADDR"] = "127.0.0.1"
+    assert join(Config(dict(launcher="mpi"))) == torch.device("cuda:1")
+    assert os.environ["LOCAL_RANK"] == "1"
 
 
 @pytest.mark.parametrize(
