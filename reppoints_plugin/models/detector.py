@@ -15,6 +15,7 @@ from ..errors import UserError
 from ..head.head import RepPointsHead
 from ..head.point_sets import FirstPass
 from ..head.targets import pad_targets
+from ..ops.deform_conv import avoid_bf16_offsets
 from ..ops.group_norm import speed_up_group_norm
 from ..registry import MODELS
 from .compiled import Compiled
@@ -83,6 +84,7 @@ class RepPointsDetector(SingleStageDetector):
         self.channels_last = all(map(_takes_channels_last, self.modules()))
         fold_frozen_norms(self.backbone)
         speed_up_group_norm(self.neck)
+        avoid_bf16_offsets(self)
         if self.channels_last:  # or every step would reorder them
             self.backbone.to(memory_format=torch.channels_last)
             self.neck.to(memory_format=torch.channels_last)

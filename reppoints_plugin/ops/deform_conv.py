@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from mmcv.ops import DeformConv2d as MMCVDeformConv2d
-from torch import Tensor
+from mmcv.ops import DeformConv2dPack, ModulatedDeformConv2dPack
+from torch import Tensor, nn
 
 from ..errors import UserError
 from .sampling import Taps, bilinear_taps, sample_and_project, to_rows
@@ -67,6 +68,17 @@ def _ungrouped(weight: Tensor, groups: int) -> Tensor:
     diagonal = torch.eye(groups, dtype=weight.dtype, device=weight.device)
     blocks = weight.unflatten(0, (groups, -1))[:, :, None] * diagonal[:, None, :, None, None, None]
     return blocks.flatten(2, 3).flatten(0, 1)
+
+
+def avoid_bf16_offsets(model: nn.Module) -> None:
+    """mmcv's own layers compute in the type of their offsets, and its CUDA kernels lack bf16."""
+    for layer in model.modules():
+        if isinstance(layer, DeformConv2dPack | ModulatedDeformConv2dPack):
+            layer.conv_offset.register_forward_hook(_widen_bf16)
+
+
+def _widen_bf16(layer: nn.Module, inputs: Any, offset: Tensor) -> Tensor:
+    return offset.float() if offset.is_cuda and offset.dtype == torch.bfloat16 else offset
 
 
 class DeformConv2d(MMCVDeformConv2d):

@@ -79,6 +79,10 @@ def _convolve(
     stride, padding, dilation = ((options[y], options[x]) for y, x in names)
     if not maps.is_cuda:
         return deform_conv2d(maps, offset, weight, stride, padding, dilation, mask)
+    # torchvision has no bf16 kernel, and in a backward pass no autocast widens its inputs.
+    dtype = torch.promote_types(maps.dtype, torch.float32)
+    maps, offset, weight = maps.to(dtype), offset.to(dtype), weight.to(dtype)
+    mask = None if mask is None else mask.to(dtype)
     return torchvision.ops.deform_conv2d(
         maps, offset, weight, None, stride, padding, dilation, mask
     )

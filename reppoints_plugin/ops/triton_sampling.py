@@ -1,4 +1,4 @@
-"""`sampling`'s gather and its backward pass as Triton kernels. Importing this needs Triton."""
+"""The gather and the scatter of `kernels`, written in Triton. Importing this needs Triton."""
 
 from typing import Any
 

@@ -7,6 +7,8 @@ import torch
 import torchvision
 from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 
+from reppoints_plugin.ops.deform_conv import avoid_bf16_offsets
+
 stand_in_only = pytest.mark.skipif(
     not mmcv._ext.__file__.endswith(".py"), reason="mmcv is compiled"
 )
@@ -43,6 +45,23 @@ def test_modulated_deformable_convolution_and_its_gradients():
         lambda x, o, m, w, b: torchvision.ops.deform_conv2d(x, o, w, b, 2, 1, mask=m),
         [torch.randn(shape) for shape in shapes],
     )
+
+
+@stand_in_only
+@pytest.mark.parametrize("kind", [mmcv.ops.DeformConv2dPack, mmcv.ops.ModulatedDeformConv2dPack])
+@pytest.mark.parametrize("widened", [False, True])
+def test_a_gpus_branch_trains_in_bf16(kind, widened, monkeypatch):
+    # torchvision's operator lacks bf16 on a CPU as it does on CUDA.
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    layer, maps = kind(4, 6, 3, padding=1), torch.randn(2, 4, 7, 6)
+    (expected,) = torch.autograd.grad(layer(maps).square().sum(), layer.weight)
+    if widened:
+        avoid_bf16_offsets(layer)
+    with torch.autocast("cpu", torch.bfloat16):
+        output = layer(maps)
+    (found,) = torch.autograd.grad(output.square().sum(), layer.weight)
+    assert output.dtype == (torch.float32 if widened else torch.bfloat16)
+    assert (found - expected).norm() < 0.02 * expected.norm()
 
 
 @stand_in_only
