@@ -28,6 +28,7 @@ from ..config.schedule import require_epochs, shorten_warm_up
 from ..config.text import config_text
 from ..errors import UserError
 from ..files import atomic_write
+from ..models.compiled import compile_model
 from ..registry import RUNNERS
 from . import logs, optim, processes, resuming, run_folder
 from .history import Row, best_row
@@ -214,14 +215,9 @@ class Runner(MMEngineRunner):
 
     def _maybe_compile(self, target: str) -> None:
         """Compile within the model. mmengine would trace the optimiser too, and fail on it."""
-        setting, model = self.cfg.get("compile"), self.detector
-        if setting in (None, False):
-            return
-        options = {} if setting is True else setting
-        if hasattr(model, "use_compiler"):
-            model.use_compiler(**options)
-        else:
-            model.extract_feat = torch.compile(model.extract_feat, **options)
+        setting = self.cfg.get("compile")
+        if setting not in (None, False):
+            compile_model(self.detector, **({} if setting is True else setting))
 
     def load_or_resume(self) -> None:
         """Resume, fine-tune or test, as the config asks."""

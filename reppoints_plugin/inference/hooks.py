@@ -14,9 +14,11 @@ from PIL import Image
 from ..data.images import read_image
 from ..errors import UserError
 from ..registry import HOOKS
+from .drawing import draw
 from .inputs import common_folder
+from .merge import select
 from .pictures import check_targets, plan_pictures, save_picture
-from .results import Detections
+from .tta import from_instances
 
 _WINDOW = "reppoints"
 
@@ -73,8 +75,12 @@ class DrawHook(Hook):
             path = Path(sample.img_path)
             # The size says whether the model saw the image turned by its EXIF tag, or raw.
             image = read_image(path, stated_size=sample.ori_shape[1::-1])
-            found = sample.pred_instances
-            picture = Detections.from_instances(found, self.score_thr, self._classes, image).draw()
+            found = from_instances(sample.pred_instances)
+            found = select(found, found["scores"] > self.score_thr)
+            points = found.get("points")  # mmdet's own heads give none
+            picture = draw(
+                image, found["boxes"], found["labels"], self._classes, found["scores"], points
+            )
             if self.out_dir is not None:
                 save_picture(picture, self._targets[path], "test")
             if self.show:

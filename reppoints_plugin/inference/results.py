@@ -4,16 +4,13 @@ import io
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 from PIL import Image
 
 from ..errors import UserError
 from .drawing import draw
-
-if TYPE_CHECKING:
-    from mmengine.structures import InstanceData
 
 _NOTEBOOK_SIDE = 2000
 _ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
@@ -46,23 +43,6 @@ class Detections:
     cells: np.ndarray | None  # (N, 2): the location that made each detection
     classes: tuple[str, ...]
     image: np.ndarray  # (H, W, 3): RGB, uint8
-
-    @classmethod
-    def from_instances(
-        cls, found: "InstanceData", score_thr: float, classes: tuple[str, ...], image: np.ndarray
-    ) -> "Detections":
-        """Keep those of mmdet's `pred_instances` that score above `score_thr`."""
-        kept = found[found.scores > score_thr].numpy()
-        return cls(
-            boxes=kept.bboxes,
-            scores=kept.scores,
-            labels=kept.labels,
-            points=kept.points,
-            initial_points=kept.initial_points,
-            cells=kept.cells,
-            classes=classes,
-            image=image,
-        )
 
     @property
     def names(self) -> list[str]:

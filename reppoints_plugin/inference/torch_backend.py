@@ -13,9 +13,10 @@ from ..config.loading import inference_pipeline, is_type
 from ..config.size import input_size
 from ..engine.batching import run_in_passes
 from ..errors import UserError
+from ..models.compiled import compile_model
 from ..ops.devices import autocast
 from .merge import Found
-from .tta import TTAModel, from_instances, tta_pipeline
+from .tta import TTAModel, final_test_cfg, from_instances, tta_pipeline
 
 # On a CPU, a batch is no faster than its images one by one.
 _GPU_BATCH_SIZE = 8
@@ -33,14 +34,14 @@ class TorchBackend:
         self.size, self.tile = input_size(loaded.config), loaded.config.get("tile")
         self.device: torch.device = next(self.model.parameters()).device
         self.batch_size = 1 if self.device.type == "cpu" else _GPU_BATCH_SIZE
-        self.score_floor: float = self.model.final_test_cfg.score_thr
+        self.score_floor: float = final_test_cfg(self.model).score_thr
         self._amp = amp
         detector = self.model.module if isinstance(self.model, TTAModel) else self.model
         self._pad_divisor: int = detector.data_preprocessor.pad_size_divisor
         steps = _from_array(inference_pipeline(loaded.config))
         self._pipeline = Compose(tta_pipeline(steps, loaded.config) if tta else steps)
         if compile:
-            self.model.use_compiler()
+            compile_model(self.model)
         if tta:
             self.model = TTAModel(self.model)
 
@@ -62,7 +63,7 @@ class TorchBackend:
         def run(group: list[int]) -> list[Any]:
             return self.model.test_step(pseudo_collate([inputs[i] for i in group]))
 
-        self.model.final_test_cfg.score_thr = score_thr
+        final_test_cfg(self.model).score_thr = score_thr
         with autocast(self.device, self._amp):
             samples = run_in_passes(run, [packed["inputs"] for packed in inputs], self._pad_divisor)
         return [from_instances(sample.pred_instances) for sample in samples]

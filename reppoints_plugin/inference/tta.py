@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import nn
@@ -16,6 +16,7 @@ from torch import nn
 from ..config.flips import flips
 from ..config.loading import entries, is_type
 from ..errors import UserError
+from ..head.head import RepPointsHead
 from ..head.postprocess import suppress
 from ..registry import MODELS
 from .merge import Found, vote
@@ -41,6 +42,19 @@ def to_instances(found: Found) -> InstanceData:
     return InstanceData(bboxes=tensors.pop("boxes"), **tensors)
 
 
+def final_test_cfg(model: Any) -> ConfigDict:
+    """The thresholds and suppression of a model's last stage. Refuses one that gives no points."""
+    if hasattr(model, "final_test_cfg"):
+        return model.final_test_cfg
+    head = getattr(model, "bbox_head", model)
+    if not isinstance(head, RepPointsHead):
+        raise UserError(
+            f"The model is built on mmdet's {type(head).__name__}, but predicting, --tta and "
+            "--tile need reppoints_plugin.RepPointsHead. `reppoints test` scores it without them."
+        )
+    return head.test_cfg
+
+
 @MODELS.register_module()
 class TTAModel(BaseTTAModel):
     """Runs a detector on each view that `tta_pipeline` makes, and merges the results.
@@ -53,8 +67,8 @@ class TTAModel(BaseTTAModel):
         super().__init__(
             deepcopy(module) if isinstance(module, dict) else module, data_preprocessor
         )
-        self.final_test_cfg = deepcopy(self.module.final_test_cfg)
-        self.module.final_test_cfg.update(nms=None, score_thr=_VOTE_THR)
+        self.final_test_cfg = deepcopy(final_test_cfg(self.module))
+        final_test_cfg(self.module).update(nms=None, score_thr=_VOTE_THR)
 
     def merge_preds(self, data_samples_list: list[list[DetDataSample]]) -> list[DetDataSample]:
         """Turn each image's views into one sample: its first, with the merged detections."""

@@ -18,6 +18,14 @@ from .buckets import ALIGNMENT, Cropped, bucket_count, bucket_shape, can_crop
 _MAX_GRAPHS = 64  # torch's default of 8 would leave some buckets uncompiled
 
 
+def compile_model(model: Any, **options: Any) -> None:
+    """Compile all of our detector, or the backbone and the neck of one of mmdet's."""
+    if hasattr(model, "use_compiler"):
+        model.use_compiler(**options)
+    else:
+        model.extract_feat = torch.compile(model.extract_feat, **options)
+
+
 class Compiled:
     """Pads each batch to its bucket, and runs that bucket's graph. It holds no weights."""
 

@@ -3,8 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from mmengine.structures import InstanceData
 from PIL import Image
 
 from reppoints_plugin.errors import UserError
@@ -12,17 +10,18 @@ from reppoints_plugin.inference.results import Detections
 
 
 def detections(score_thr):
-    points = torch.tensor([[[10.1, 20], [130, 240]], [[50, 60], [170, 180]]])
-    instances = InstanceData(
-        bboxes=points.flatten(1),
-        scores=torch.tensor([0.9, 0.2]),
-        labels=torch.tensor([1, 0]),
+    points = np.float32([[[10.1, 20], [130, 240]], [[50, 60], [170, 180]]])
+    found = Detections(
+        boxes=points.reshape(2, 4),
+        scores=np.float32([0.9, 0.2]),
+        labels=np.array([1, 0]),
         points=points,
         initial_points=points + 8,
-        cells=torch.tensor([[64.0, 128], [96, 112]]),
+        cells=np.float32([[64, 128], [96, 112]]),
+        classes=("disc", "carré"),
+        image=np.zeros((300, 400, 3), np.uint8),
     )
-    image = np.zeros((300, 400, 3), np.uint8)
-    return Detections.from_instances(instances, score_thr, ("disc", "carré"), image)
+    return found[found.scores > score_thr]
 
 
 def test_plain_data_has_names_and_short_numbers():
