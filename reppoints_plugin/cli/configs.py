@@ -19,8 +19,9 @@ def run(args: argparse.Namespace) -> int:
         print(f"{folder}/")
         for path in paths:
             about = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
-            trained = " Its name is also a CHECKPOINT, trained on COCO." * (path.stem in PUBLISHED)
-            print(f"  {path.stem}\n      {about}{trained}")
+            if path.stem in PUBLISHED:
+                about += " Its name is also a CHECKPOINT, trained on COCO."
+            print(f"  {path.stem}\n      {about}")
     print(f"\nThe files are in {SHIPPED}.")
     print("Inherit from one with _base_ = 'reppoints_plugin::FOLDER/NAME.py'.")
     return 0

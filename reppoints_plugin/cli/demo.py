@@ -26,9 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from ..engine.run_folder import BEST, LAST, refuse_overwrite
     from . import main
 
-    numbered = (
-        Path("work_dirs", f"demo{n or ''}") for n in itertools.chain([0], itertools.count(2))
-    )
+    numbered = (Path("work_dirs", "demo" if n == 1 else f"demo{n}") for n in itertools.count(1))
     folder = args.work_dir or next(path for path in numbered if not path.exists())
     data, best = folder / "shapes", folder / BEST
     flags = ["--epochs", args.epochs] if args.epochs else []

@@ -64,6 +64,8 @@ def release(runner: Any) -> None:
 
 def _shared(runner: Any) -> list[tuple[Any, Any]]:
     """Those of the three that are built, each with a table in which mmengine lists it."""
-    built = [getattr(runner, name, None) for name in ("logger", "message_hub", "visualizer")]
-    tables = [(type(own)._instance_dict, own) for own in built if own is not None]  # type: ignore[attr-defined]
-    return tables + [(Visualizer._instance_dict, own) for own in built[2:] if own is not None]
+    names = ("logger", "message_hub", "visualizer")
+    built = [getattr(runner, name) for name in names if hasattr(runner, name)]
+    tables = [(own._instance_dict, own) for own in built]
+    # A visualiser is listed in its own class's table, and in that of the base class too.
+    return tables + [(Visualizer._instance_dict, v) for v in built if isinstance(v, Visualizer)]

@@ -42,8 +42,7 @@ class OptimWrapper(optim.OptimWrapper):
         scaling.setdefault("enabled", self.dtype == torch.float16)
         self.loss_scaler = torch.amp.GradScaler(device.type, **scaling)
         self.logged: dict[str, Tensor] = {}  # the latest gradient norm, still on the device
-        if type(optimizer) is torch.optim.SGD:
-            _start_momentum(optimizer)
+        _start_momentum(optimizer)
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
@@ -84,8 +83,7 @@ class OptimWrapper(optim.OptimWrapper):
         for saved, own in zip(state_dict["param_groups"], self.optimizer.param_groups, strict=True):
             saved.update({key: own[key] for key in ("fused", "foreach") if key in own})
         super().load_state_dict(state_dict)
-        if type(self.optimizer) is torch.optim.SGD:
-            _start_momentum(self.optimizer)
+        _start_momentum(self.optimizer)
         # Fused kernels assume that a state has its parameter's memory layout.
         for weight, moments in self.optimizer.state.items():
             for name, value in moments.items():
@@ -93,11 +91,11 @@ class OptimWrapper(optim.OptimWrapper):
                     moments[name] = torch.empty_like(weight).copy_(value)
 
 
-def _start_momentum(optimizer: torch.optim.SGD) -> None:
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
     """Fused SGD would fill no buffer in a first step that fp16 skips, nor for a late gradient."""
     for group in optimizer.param_groups:
-        for weight in group["params"]:
-            if group["fused"] and group["momentum"] and weight.requires_grad:
+        if type(optimizer) is torch.optim.SGD and group["fused"] and group["momentum"]:
+            for weight in (weight for weight in group["params"] if weight.requires_grad):
                 optimizer.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
 
 

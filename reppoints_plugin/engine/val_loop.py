@@ -37,6 +37,8 @@ class TestLoop(mmengine.ValLoop):
             dataloader = dict(dataloader, batch_size=min(fitting, _BATCH))
         super().__init__(runner, dataloader, *args, **kwargs)
         self.reader = BatchReader(self.dataloader, collate=list)
+        # Without the wrapper for several processes, but with that for several views.
+        self.model = runner.model.module if is_model_wrapper(runner.model) else runner.model
 
     def run(self) -> dict[str, float]:
         """Give the scores, in every process."""
@@ -91,8 +93,7 @@ class ValLoop(TestLoop):
         return to_plain(super().run())
 
     def _predict(self, batch: dict, indices: list[int]) -> list[DetDataSample]:
-        model, dataset = self.runner.model, self.dataloader.dataset
-        model = model.module if is_model_wrapper(model) else model
+        model, dataset = self.model, self.dataloader.dataset
         # mmdet's own heads may have no loss in evaluation mode, and a set of views has none.
         has_loss = isinstance(getattr(model, "bbox_head", None), RepPointsHead)
         has_labels = hasattr(dataset, "get_data_info")

@@ -4,7 +4,6 @@ from typing import Any
 
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
-from mmengine.model import is_model_wrapper
 
 from ..checkpoints.loading import Loaded
 from ..config.loading import entries, is_type
@@ -73,10 +72,9 @@ class TiledTestLoop(TestLoop):
 
     def __init__(self, *args: Any, tile: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        runner = self.runner
-        config = Config(dict(test_dataloader=runner.cfg[f"{self.stage}_dataloader"]))
-        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
-        self._detector = Detector(TorchBackend(Loaded(model, config, ()), amp=self.fp16), tile=tile)
+        config = Config(dict(test_dataloader=self.runner.cfg[f"{self.stage}_dataloader"]))
+        backend = TorchBackend(Loaded(self.model, config, classes=()), amp=self.fp16)
+        self._detector = Detector(backend, tile=tile)
 
     def _predict(self, batch: dict, indices: list[int]) -> list[DetDataSample]:
         samples = batch["data_samples"]

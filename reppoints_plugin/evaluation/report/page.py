@@ -26,7 +26,7 @@ def render(
     matches: Matches,
     scores: CocoScores,
     score_thr: float | None,
-    notes: Sequence[str] = (),
+    notes: Sequence[str],
 ) -> bytes:
     """The page in UTF-8. `image_paths` has every scored image, by its place in `data`."""
     cut = score_thr or 0.0
