@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from .assigners import ASSIGNERS, IGNORED, NEGATIVE
-from .batching import blocks
+from .batching import blocks, may_count
 from .boxes import iof
 from .every_object import serve_every_object
 from .point_sets import Grid
@@ -63,6 +63,12 @@ class Stage:
         priors = torch.where(own_cells[..., None], priors, 0)
         assigned_gt = self.assigner(grid, priors, targets)
         assigned_gt = torch.where(targets.valid.any(dim=1, keepdim=True), assigned_gt, NEGATIVE)
+        limit = self.max_positives(grid, targets)
+        if limit is not None and may_count(assigned_gt) and (assigned_gt >= 0).sum() > limit:
+            raise UserError(
+                f"{type(self.assigner).__name__} gave more positives than its max_positives "
+                "allows, and a GPU would drop the rest. Raise that limit, or return None."
+            )
         if self.every_object:
             assigned_gt = serve_every_object(assigned_gt, grid, priors, targets, self.share)
         if self.ignore_iof_thr > 0:

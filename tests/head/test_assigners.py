@@ -5,6 +5,7 @@ from mmdet.models.task_modules import assigners as mmdet
 from mmengine.structures import InstanceData
 from oracle import MAX_IOU, POINT, targets_of
 
+from reppoints_plugin.errors import UserError
 from reppoints_plugin.head import assigners, batching
 from reppoints_plugin.head.assigners import IGNORED, NEGATIVE
 from reppoints_plugin.head.point_sets import Grid
@@ -94,3 +95,10 @@ def test_cells_on_a_crowd_are_ignored_when_asked():
     assert assigned_gt[10 * 28 + 20] == IGNORED  # the cell at (160, 80)
     assert assigned_gt[15 * 28 + 2] == NEGATIVE  # the cell at (16, 120)
     assert IGNORED not in clear
+
+
+def test_an_assigner_that_understates_its_positives_is_refused(monkeypatch):
+    monkeypatch.setattr(assigners.PointAssigner, "max_positives", lambda *_: 2)
+    stage = Stage("init", dict(assigner=dict(POINT, pos_num=3)))
+    with pytest.raises(UserError, match="more positives than its max_positives"):
+        ours(stage, priors_of(), random_boxes(1, 0))
