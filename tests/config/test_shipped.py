@@ -153,5 +153,6 @@ def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
     assert models["my_assigner.py"].bbox_head.criterion.refine_stage.assigner.max_strides == 8
     assert models["my_backbone.py"].backbone.model_name.startswith("regnety")
     assert type(models["my_mmdet_backbone.py"].backbone).__name__ == "MobileNetV2"
+    assert models["my_own_backbone.py"].bbox_head.point_strides == (8, 16, 32, 64, 128)
     assert models["my_converter.py"].bbox_head.transform_method == "trimmed"
     assert type(models["my_loss.py"].bbox_head.criterion.loss_refine).__name__ == "BalancedL1Loss"
