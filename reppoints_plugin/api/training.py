@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
 
 from ..checkpoints.sources import locate
 from ..config import data_setup
 from ..config.flips import choose_flips, describe_augmentation, flips
-from ..config.loading import load_config
+from ..config.loading import apply_options, load_config
 from ..config.pipelines import name_pipelines
 from ..config.schedule import set_epochs
 from ..config.scratch import fit_untrained_backbone
@@ -22,6 +23,9 @@ from ..data.tiles import as_tile
 from ..errors import UserError
 from .options import find_data, require_whole, set_placement
 from .results import Run
+
+if TYPE_CHECKING:
+    from ..checkpoints.files import Checkpoint
 
 _NEEDED = ("train_dataloader", "train_cfg", "optim_wrapper")
 
@@ -78,21 +82,14 @@ def train(
     folder = Path(work_dir or config.get("work_dir") or default).expanduser()
     config.work_dir = str(folder)
     set_placement(config, device, compile, launcher, local_rank)
-    _set_recipe(config, epochs, batch_size, seed, amp, auto_scale_lr)
-    if size is not None:
-        set_size(config, size)
+    flags = (epochs, size, batch_size, tile, False if no_flip else flip, seed, amp, auto_scale_lr)
+    _set_recipe(config, *flags)
     if weights is not None:
         config.load_from = str(weights)
     if resume:
         # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
         config.resume, config.fine_tune_from = True, config.get("load_from")
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
-    if tile is not None:
-        config.tile = tile
-    if no_flip or flip is not None:
-        config.flip = False if no_flip else flip
-    if flip and not flips(config):
-        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
     configured = {} if layout else data_setup.configured_splits(config, ("train", "val"))
 
     from ..checkpoints.files import read_checkpoint
@@ -106,6 +103,8 @@ def train(
     refuse_overwrite(folder, resumed)
     source = resumed or config.get("load_from") or config.get("fine_tune_from")
     start = read_checkpoint(source) if source else None
+    if resumed and start and _keep_recipe(config, start, cfg_options or {}):
+        _set_recipe(config, *flags)  # so that those which conflict with the run are refused
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
         announce(adopt_settings(config, start, chosen=cfg_options or ()))
     if resumed and start and start.config:  # it keeps the choices that were made for it
@@ -143,18 +142,47 @@ def _run(config: Config, started: float) -> Run:
     )
 
 
+def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str, Any]) -> bool:
+    """As `keep_recipe`, but the user's `options` still hold."""
+    from ..checkpoints.recipe import keep_recipe
+
+    name_pipelines(config)
+    fitted = {}  # --epochs and --size may have rescaled them
+    for key, value in options.items():
+        now = reduce(
+            lambda at, k: at[int(k) if isinstance(at, list) else k], key.split("."), config
+        )
+        fitted[key] = value if isinstance(value, dict) else now
+    if not keep_recipe(config, checkpoint):
+        return False
+    apply_options(config, fitted)
+    announce("Another release began this run, so it keeps its own recipe in place of the config's.")
+    return True
+
+
 def _set_recipe(
     config: Config,
     epochs: int | None,
+    size: int | Sequence[int] | None,
     batch_size: int | None,
+    tile: int | None,
+    flip: bool | None,
     seed: int | None,
     amp: bool,
     auto_scale_lr: bool,
 ) -> None:
     if epochs is not None:
         set_epochs(config, epochs)
+    if size is not None:
+        set_size(config, size)
     if batch_size is not None:
         config.train_dataloader.batch_size = batch_size
+    if tile is not None:
+        config.tile = tile
+    if flip is not None:
+        config.flip = flip
+    if flip and not flips(config):
+        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
     if seed is not None:
         config.randomness = dict(config.get("randomness", {}), seed=seed)
     if amp:

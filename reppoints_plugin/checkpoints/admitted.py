@@ -5,7 +5,7 @@ classes run files or download. So a type is admitted only if it is listed for it
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mmdet.models import losses
@@ -23,6 +23,15 @@ def _names(mmdet: str, ours: str = "") -> set[str]:
 _CONVOLUTIONS = _names("Conv Conv2d ConvWS ConvAWS Conv2dAdaptivePadding DCN DCNv2")
 _LOSSES = _names(" ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss")
 _ASSIGNERS = _names(" ".join([*ASSIGNERS, "TaskAlignedAssigner"]))
+_TEST_STEPS = {"mmcv.LoadImageFromFile"} | _names(
+    "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
+    "LoadImageFromFile",
+)
+_TRAINING_STEPS = _names(
+    "RandomFlip RandomResize RandomChoiceResize RandomChoice RandomApply RandomCrop RandomAffine "
+    "MinIoURandomCrop Expand Mosaic CachedMosaic MixUp CachedMixUp PhotoMetricDistortion "
+    "YOLOXHSVRandomAug FilterAnnotations"
+)
 
 # By the key that holds the part. No argument of these reads a file or uses the network, once
 # `stored_config` has cleared those that name initial weights.
@@ -53,29 +62,56 @@ _PARTS = {
     "anchor_generator": _names("AnchorGenerator"),
     "bbox_coder": _names("DeltaXYWHBBoxCoder DistancePointBBoxCoder"),
     "nms": {"nms", "soft_nms"},  # mmcv evaluates this name as Python
-    "pipeline": _names(
-        "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
-        "LoadImageFromFile",
-    )
-    | {"mmcv.LoadImageFromFile"},
+    "pipeline": _TEST_STEPS,
+}
+# A resumed run may have these too. Whatever a shipped config has ever trained with stays listed.
+_RECIPE_PARTS = _PARTS | {
+    **dict.fromkeys(("pipeline", "switch_pipeline", "transforms"), _TEST_STEPS | _TRAINING_STEPS),
+    "resize_type": _TEST_STEPS,
+    "batch_augments": _names("BatchSyncRandomResize BatchFixedSizePad"),
+    "dataset": _names(
+        "RepeatDataset ConcatDataset ClassBalancedDataset MultiImageMixDataset", "TileDataset"
+    ),
+    "sampler": _PARTS["sampler"] | _names("DefaultSampler", "TileSampler"),
+    "batch_sampler": _names("AspectRatioBatchSampler"),
+    "optimizer": _names("SGD Adam AdamW", "Muon"),
+    "clip_grad": {"norm", "value"},
+    "param_scheduler": _names(
+        "LinearLR ConstantLR MultiStepLR StepLR CosineAnnealingLR OneCycleLR"
+    ),
+    "custom_hooks": _names("EMAHook PipelineSwitchHook YOLOXModeSwitchHook"),
+    "ema_type": _names("ExponentialMovingAverage ExpMomentumEMA MomentumAnnealingEMA"),
 }
 # Beside these, a timm option may hold numbers only, so that it can name no file and no address.
 _TIMM_TEXT = {"type", "model_name", "act_layer", "norm_layer", "global_pool", "pad_type"}
 
 
-def unadmitted(value: Any, place: str) -> Iterator[Any]:
-    """Yield what is not admitted in the part of a config that lies under the key `place`."""
-    if isinstance(value, list | tuple):
+def is_recipe_hook(hook: Any) -> bool:
+    """Whether a custom hook is one of those that change what is learned."""
+    return str(hook.get("type")) in _RECIPE_PARTS["custom_hooks"]
+
+
+def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> Iterator[Any]:
+    """Yield what is not admitted in the part of a config that lies under the key `place`.
+
+    Args:
+        trusted: For resuming, the entries of the config that the user named. These pass as they
+            stand, and so do the parts that training needs.
+    """
+    parts = _PARTS if trusted is None else _RECIPE_PARTS
+    admitted = parts.get("loss" if "loss_" in place else place, ())
+    if place in ("resize_type", "ema_type") and str(value) not in admitted:
+        yield value
+    elif isinstance(value, list | tuple):
         for item in value:
-            yield from unadmitted(item, place)
-    elif isinstance(value, dict):
-        admitted = _PARTS.get("loss" if "loss_" in place else place, ())
+            yield from unadmitted(item, place, trusted)
+    elif isinstance(value, dict) and value not in (trusted or ()):
         if "type" in value and str(value["type"]) not in admitted:
             yield value["type"]
         if value.get("type") == "reppoints_plugin.TimmBackbone":
             yield from _unadmitted_for_timm(value)
         for key, item in value.items():
-            yield from unadmitted(item, str(key))
+            yield from unadmitted(item, str(key), trusted)
 
 
 def _unadmitted_for_timm(backbone: dict[str, Any]) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The config inside a checkpoint: plain data, of which only what scoring needs is read back."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ from .admitted import unadmitted
 from .files import Checkpoint
 from .published import published_name
 
-# Entries that name initial weights, other files or other machines, or that only training reads.
-_DROPPED = {
-    *("checkpoint_path", "pretrained_cfg_overlay", "cache_dir"),
-    *("_scope_", "backend_args", "file_client_args", "with_seg", "with_mask", "batch_augments"),
-}
+INITIAL_WEIGHTS = (
+    "init_cfg",
+    "pretrained",
+    "checkpoint_path",
+    "pretrained_cfg_overlay",
+    "cache_dir",
+)
+_ELSEWHERE = ("_scope_", "backend_args", "file_client_args", "with_seg", "with_mask")
 _WHERE_LABELS_ARE = (
     *("data_root", "ann_file", "data_prefix", "label_format"),
     *("part", "subset", "keep_in_train"),
@@ -37,6 +41,16 @@ def to_plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     return getattr(value, "__name__", str(value))  # a class, or a path
+
+
+def disarm(value: Any, trusted: Sequence[Any] = ()) -> None:
+    """Clear the entries that name initial weights, other files or other machines."""
+    for entry in (entry for entry in entries(value) if entry not in trusted):
+        for key in entry.keys() & {*INITIAL_WEIGHTS, *_ELSEWHERE}:
+            if key in ("init_cfg", "pretrained"):  # left out, they have a default
+                entry[key] = None
+            else:
+                del entry[key]
 
 
 def config_for(
@@ -74,11 +88,9 @@ def stored_config(checkpoint: Checkpoint) -> Config:
             f"{checkpoint.path}: its config has no model, or no pipeline for validation or "
             "testing. Name a config too (CONFIG, or --config)."
         )
-    for entry in entries([model, pipeline]):
-        for key in _DROPPED & entry.keys():
-            del entry[key]
-        for key in {"init_cfg", "pretrained"} & entry.keys():  # the checkpoint has every weight
-            entry[key] = None
+    disarm([model, pipeline])
+    for entry in entries(model):
+        entry.pop("batch_augments", None)  # only training reads it
     for name in (*unadmitted(model, "model"), *unadmitted(pipeline, "pipeline")):
         raise UserError(
             f"{checkpoint.path}: its config names {name!r}, which is not among the parts that a "

@@ -12,8 +12,10 @@ from mmengine.runner.checkpoint import weights_to_cpu
 from .. import __version__
 from ..checkpoints.files import Checkpoint
 from ..checkpoints.loading import load_exactly
+from ..checkpoints.recipe import recipe_hooks, release
 from ..checkpoints.stored_config import to_plain
 from ..config.flips import flips
+from ..config.loading import entries
 from ..config.size import describe_size, validated_size
 from ..data.provenance import data_change, fingerprint, trained_on, trained_on_of_format_1
 from ..errors import UserError
@@ -27,7 +29,17 @@ _SETTINGS: dict[str, Callable[[dict], Any]] = {
     "flipping": flips,
     "the optimiser": lambda config: config["optim_wrapper"].get("optimizer"),
     "paramwise_cfg": lambda config: config["optim_wrapper"].get("paramwise_cfg"),
+    "clip_grad": lambda config: config["optim_wrapper"].get("clip_grad"),
+    "accumulative_counts": lambda config: config["optim_wrapper"].get("accumulative_counts", 1),
     "the schedule": lambda config: config.get("param_scheduler"),
+    "the training pipeline": lambda config: [
+        step for entry in entries(config["train_dataloader"]) for step in entry.get("pipeline", ())
+    ],
+    "custom_hooks": recipe_hooks,
+    "the assignment": lambda config: config["model"].get("train_cfg"),
+    "the loss": lambda config: {
+        key: value for key, value in config["model"].get("bbox_head", {}).items() if "loss" in key
+    },
 }
 
 
@@ -49,6 +61,7 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
         position,
         seed=runner.seed,
         version=__version__,
+        release=release(),
         dataset_meta=dict(classes=runner.classes),
         plain_config=to_plain(runner.cfg._cfg_dict),
         cfg=runner.config_text,  # for mmdet's DetInferencer; this package never reads it
@@ -131,8 +144,31 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
         pairs |= {name: map(read, configs) for name, read in _SETTINGS.items()}
         if (seed := runner._randomness_cfg.get("seed")) is not None:
             pairs["the seed"] = meta["seed"], seed
-    changes = [f"{name} changed from {a} to {b}" for name, (a, b) in pairs.items() if a != b]
+    changes = [_change(name, *pair) for name, pair in pairs.items()]
     return "; ".join(filter(None, [_data_change(runner, checkpoint), *changes]))
+
+
+def _change(name: str, before: Any, now: Any, path: str = "") -> str:
+    """Name the first difference within two settings, if there is one."""
+    inner = None
+    if isinstance(before, dict) and isinstance(now, dict):
+        inner = [(key, before.get(key), now.get(key)) for key in {"type": 0} | before | now]
+    elif all(isinstance(v, list | tuple) for v in (before, now)) and len(before) == len(now):
+        inner = [(index, *pair) for index, pair in enumerate(zip(before, now, strict=True))]
+    if inner is not None:
+        found = (_change(name, a, b, f"{path}.{key}") for key, a, b in inner if key != "_scope_")
+        return next(filter(None, found), "")
+    if path.endswith(".type"):
+        before, now = (str(kind).rpartition(".")[2] for kind in (before, now))
+    where = f" at {path[1:]}" if path else ""
+    return f"{name} changed{where} from {_brief(before)} to {_brief(now)}" if before != now else ""
+
+
+def _brief(value: Any) -> Any:
+    """A list of steps or hooks, by their types alone."""
+    if isinstance(value, list):
+        return [item.get("type") if isinstance(item, dict) else item for item in value]
+    return value
 
 
 def _data_change(runner: Any, checkpoint: Checkpoint) -> str:
