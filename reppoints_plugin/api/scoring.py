@@ -178,6 +178,7 @@ def _fit_to_data(
         name, split = name or "test", follow_checkpoint(configured, checkpoint.trained_on)["test"]
         if split != configured["test"]:
             data_setup.use_split(config, "test", split)
+        split = split.alone()
     else:  # a dataset of the user's own class
         return []
     title = f"{config.load_from} on {name}"
