@@ -8,17 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from ..files import is_output
 from .annotations import Annotations
 from .copies import find_links, group
 from .images import MissingImage, labels_are_on_raw_image
 from .layout import Split
 from .notes import Note, listing, note
-from .paths import relative, walk_images
+from .paths import is_drawing, relative, walk_images
 from .report import CheckedSplit, Report
 from .verify import ImageFacts, verify_images
-
-__all__ = ["Report", "check_data"]
 
 _LISTED_PROBLEMS = 20
 
@@ -46,19 +43,20 @@ def check_data(
     classes = first.classes if classes is None else classes
     facts = _verify(splits, wholes)
 
-    checked = {}
+    checked, advice = {}, []
     for name, split in splits.items():
         data = split.read(classes)
         if name != "test" or len(splits) == 1:  # An unlabelled test set does not stop training.
             data.require_objects()
         own = [facts[path] for path in data.paths]
-        notes = _image_notes(split, data, own) + _object_notes(data, own, scale, stride, tile)
+        small, fix = _small_objects(data, own, scale, stride, tile)
+        advice.append(fix)
+        notes = _image_notes(split, data, own) + small + _labelled_twice(data)
         checked[name] = CheckedSplit(split, data, notes)
 
     notes = [finding for split in splits.values() for finding in split.notes]
     notes += _unlisted_images(splits, facts) + _leaks(checked, facts) + _class_notes(checked)
-    advice = _tile_advice(next(iter(checked.values())).data, facts, scale, stride, tile)
-    return Report(tuple(classes), checked, notes, advice)
+    return Report(tuple(classes), checked, notes, advice[0])
 
 
 def _verify(
@@ -100,7 +98,7 @@ def _image_notes(split: Split, data: Annotations, facts: list[ImageFacts]) -> li
     cases = defaultdict(list)
     folder = split.image_dir.absolute()
     for image, path, fact in zip(data.images, data.paths, facts, strict=True):
-        if path != os.path.join(folder, image.file_name):
+        if path.lower() != os.path.join(folder, image.file_name).lower():
             cases["images found under another path"].append(image.file_name)
         if fact.orientation == 1:
             continue
@@ -114,60 +112,43 @@ def _image_notes(split: Split, data: Annotations, facts: list[ImageFacts]) -> li
     return [finding for what, names in cases.items() for finding in note(what, names)]
 
 
-def _narrow_sides(
-    data: Annotations, facts: list[ImageFacts], scale: tuple[int, int] | None, tile: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each object but the crowds, its narrower side in the image and in the model's input."""
-    objects = data.objects.take(~data.objects.crowd)
-    sides = (objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1)
-    if scale is None:
-        return sides, sides
-    sizes = np.sort([(fact.width, fact.height) for fact in facts], axis=1).clip(None, tile or 2**31)
-    return sides, sides * (np.sort(scale) / sizes).min(axis=1)[objects.images]
-
-
-def _object_notes(
+def _small_objects(
     data: Annotations,
     facts: list[ImageFacts],
     scale: tuple[int, int] | None,
     stride: int,
     tile: int | None,
-) -> list[Note]:
+) -> tuple[list[Note], str]:
+    """A note on objects that resizing leaves narrower than the stride, and advice if many are."""
     objects = data.objects.take(~data.objects.crowd)
-    small = objects.images[_narrow_sides(data, facts, scale, tile)[1] < stride]
-    where = f" once {'tiles' if tile else 'images'} fit {max(scale)}x{min(scale)}" if scale else ""
-    # Objects are sorted by image, box and class, so copies are neighbours.
-    rows = np.column_stack([objects.images, objects.labels, objects.boxes])
-    copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
-    return note(
-        f"objects narrower than the finest stride of {stride} px{where}",
-        [data.images[index].file_name for index in small],
-    ) + note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
-
-
-def _tile_advice(
-    data: Annotations,
-    facts: Mapping[str, ImageFacts],
-    scale: tuple[int, int] | None,
-    stride: int,
-    tile: int | None,
-) -> str:
-    """What to do if resizing leaves a quarter of the objects narrower than the stride."""
-    sides, resized = _narrow_sides(data, [facts[path] for path in data.paths], scale, tile)
+    sizes = np.sort([(fact.width, fact.height) for fact in facts], axis=1)
+    resized = sides = (objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1)
+    what = f"objects narrower than the finest stride of {stride} px"
+    if scale:
+        zooms = (np.sort(scale) / sizes.clip(None, tile or 2**31)).min(axis=1)
+        resized = sides * zooms[objects.images]
+        what += f" once {'tiles' if tile else 'images'} fit {max(scale)}x{min(scale)}"
     lost = resized < stride
-    if scale is None or lost.mean() < 0.25:
-        return ""
+    notes = note(what, [data.images[index].file_name for index in objects.images[lost]])
+    if not (scale and notes) or lost.mean() < 0.25:
+        return notes, ""
     # In tiles of this size, a usual one of them is two strides wide, unless that enlarges it.
-    fitting = max(min(scale), min(scale) * float(np.median(sides[lost])) / (2 * stride))
-    side = 32 * round(fitting / 32)
-    usual_image = np.median([max(facts[path][:2]) for path in data.paths])
+    side = 32 * round(min(scale) * max(1, float(np.median(sides[lost])) / (2 * stride)) / 32)
     fix = "Raise --size"
-    if side * 2 <= usual_image and side < (tile or 2**31):
+    if side * 2 <= np.median(sizes[:, 1]) and side < (tile or 2**31):
         fix = f"Use --tile {side} in train, test and predict"
-    return (
+    return notes, (
         f"{lost.mean():.0%} of the objects are too small to be found at this size, typically "
         f"{np.median(resized[lost]):.0f} px. {fix}."
     )
+
+
+def _labelled_twice(data: Annotations) -> list[Note]:
+    objects = data.objects.take(~data.objects.crowd)
+    # Objects are sorted by image, box and class, so copies are neighbours.
+    rows = np.column_stack([objects.images, objects.labels, objects.boxes])
+    copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
+    return note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
 
 
 def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFacts]) -> list[Note]:
@@ -177,8 +158,7 @@ def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFact
         folder = split.image_dir.absolute()
         if not split.shares_images and split.image_dir != Path():
             unused = (path for path in walk_images(folder) if os.path.normpath(path) not in used)
-            users = (path for path in unused if not is_output(Path(path), "predict"))
-            names |= {path: relative(path, folder.parent) for path in users}
+            names |= {p: relative(p, folder.parent) for p in unused if not is_drawing(p)}
     return note("images that the labels do not list, not used", list(names.values()))
 
 
@@ -216,6 +196,5 @@ def _class_notes(checked: Mapping[str, CheckedSplit]) -> list[Note]:
     counts = zip(data.classes, data.class_counts(), strict=True)
     spellings = Counter(name.casefold() for name in data.classes)
     alike = [repr(name) for name in data.classes if spellings[name.casefold()] > 1]
-    return note(
-        "classes with no object in train", [repr(n) for n, count in counts if not count]
-    ) + (note("classes that differ only in letter case, kept apart", alike))
+    notes = note("classes with no object in train", [repr(n) for n, count in counts if not count])
+    return notes + note("classes that differ only in letter case, kept apart", alike)

@@ -76,4 +76,4 @@ def tidy(name: object) -> str:
 
 
 def _loose(name: str) -> str:
-    return name.casefold().replace("_", " ")
+    return " ".join(name.casefold().replace("_", " ").split())

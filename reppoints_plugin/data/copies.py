@@ -11,46 +11,89 @@ import numpy as np
 from .paths import stem_of
 from .verify import THUMBNAIL, ImageFacts
 
-_ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+", re.IGNORECASE)
+_ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z].*", re.IGNORECASE)
 _LABEL_STUDIO = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")  # put before each upload's name; not a date
 # Limits on the difference in `_alike_neighbours`, where unrelated images are near 1.
 # Two mostly blank images are alike by chance more often than two with detail all over.
 _COPY, _PLAIN_FRAME, _FRAME = 0.02, 0.2, 0.6
+_PLAIN_LOOSE_FRAME, _LOOSE_FRAME = 0.03, 0.15  # for frames whose names give no order
 # In grey levels. Recompressing changes no part of a thumbnail so much, but another object does.
 _COPY_LEVELS = 12
-_SORTS, _NEIGHBOURS = 12, 4
+_NEIGHBOURS = 4
 
 
 class Links(NamedTuple):
     """Pairs of indices, each (N, 2), enough to connect every group."""
 
     identical: np.ndarray  # the same pixels, or Roboflow's variants of one photo
-    copies: np.ndarray  # those, and nearly the same pixels
-    frames: np.ndarray  # alike, and next to each other in a numbered series
+    copies: np.ndarray  # those, and nearly the same pixels, also mirrored, turned or brightened
+    namesakes: np.ndarray  # one named after the other, as IMG_1_crop is after IMG_1
+    frames: np.ndarray  # much alike, or alike and next to each other in a numbered series
 
 
 def find_links(names: Sequence[str], facts: Sequence[ImageFacts | None]) -> Links:
     """Link the images with these paths and facts, in time that grows as N log N."""
     grey = thumbnails(facts)
-    edges = _edges(grey)
     same = [fact and fact.digest for fact in facts], list(map(roboflow_source, names))
     identical = np.concatenate([_equal(keys) for keys in same])
-    copies = [identical]
-    # Sorted by a random signature, near copies mostly fall close together. Several sorts find all.
-    for seed in range(_SORTS):
-        order = np.argsort(signatures(grey, seed), kind="stable")
-        pairs = _alike_neighbours(edges, order, np.full(len(names), _COPY))
-        change = grey[pairs[:, 0]].astype(np.int16) - grey[pairs[:, 1]]
-        copies.append(pairs[np.abs(change).max(axis=(1, 2), initial=0) <= _COPY_LEVELS])
+    edges = _edges(grey)
+    steps = np.abs(edges)
+    detailed = np.median(steps, axis=1) > 0.4 * steps.mean(axis=1)
+    near, alike = _search(grey, 12, np.where(detailed, _LOOSE_FRAME, _PLAIN_LOOSE_FRAME))
+    copies = [identical, near]
+    for waves in (0.5, 1.5):  # An image that is even by one measure is turned by chance.
+        ramp = np.sin(np.linspace(-1, 1, THUMBNAIL) * np.pi * waves)
+        copies.append(_search(_standardised(grey, ramp), 4, np.full(len(grey), _COPY))[0])
 
     keys = list(map(series_key, names))
     order = np.array(sorted(range(len(names)), key=keys.__getitem__), dtype=np.int64)
-    steps = np.abs(edges)
-    detailed = np.median(steps, axis=1) > 0.4 * steps.mean(axis=1)
-    pairs = _alike_neighbours(edges, order, np.where(detailed, _FRAME, _PLAIN_FRAME))
+    pairs, _ = _alike_neighbours(edges, order, np.where(detailed, _FRAME, _PLAIN_FRAME))
     in_series = np.array([keys[a][0] == keys[b][0] for a, b in pairs.tolist()], dtype=bool)
-    distinct = np.unique(np.sort(np.concatenate(copies), axis=1), axis=0)
-    return Links(identical, distinct, pairs[in_series])
+    frames = np.concatenate([pairs[in_series], alike])
+    return Links(identical, np.concatenate(copies), _namesakes(names), frames)
+
+
+def _search(grey: np.ndarray, sorts: int, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Near copies, and pairs that differ by less than their `limits`, whatever their names.
+
+    Sorted by a random signature, such images mostly fall together. Several sorts find all.
+    """
+    edges, copies, alike = _edges(grey), [], []
+    for seed in range(sorts):
+        order = np.argsort(signatures(grey, seed), kind="stable")
+        pairs, differences = _alike_neighbours(edges, order, limits)
+        near = pairs[differences < _COPY]
+        change = grey[near[:, 0]].astype(np.int16) - grey[near[:, 1]]
+        copies.append(near[np.abs(change).max(axis=(1, 2), initial=0) <= _COPY_LEVELS])
+        alike.append(pairs)
+    return np.concatenate(copies), np.unique(np.sort(np.concatenate(alike)), axis=0)
+
+
+def _standardised(grey: np.ndarray, ramp: np.ndarray) -> np.ndarray:
+    """Each thumbnail at one brightness and contrast, turned so that it best follows `ramp`."""
+    levels = grey - grey.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
+    levels *= 50 / levels.std(axis=(1, 2), keepdims=True).clip(1)
+    down, across = (levels.sum(axis) @ ramp for axis in (2, 1))
+    grey, steep = (levels + 128).clip(0, 255).astype(np.uint8), abs(down) > abs(across)
+    grey[down < 0] = grey[down < 0, ::-1]
+    grey[across < 0] = grey[across < 0, :, ::-1]
+    grey[steep] = grey[steep].swapaxes(1, 2)
+    return grey
+
+
+def _namesakes(names: Sequence[str]) -> np.ndarray:
+    """Link each image to one whose numbered name it has, with words after or before it."""
+    stems = list(map(photo_name, names))
+    numbered = (i for i, stem in enumerate(stems) if re.search(r"\d", stem))
+    originals = {stems[index]: index for index in sorted(numbered, key=lambda i: -len(names[i]))}
+    pairs = []
+    for index, stem in enumerate(stems):
+        cuts = [match.start() for match in re.finditer(r"[\W_]", stem)]
+        # A bare number at the end is a place in a series, and not another image's name.
+        ends = [stem[cut + 1 :] for cut in cuts if stem[cut + 1 : cut + 2].isalpha()]
+        parts = [stem[:cut] for cut in cuts] + ends + [stem] * (".rf." in names[index])
+        pairs += [(originals[part], index) for part in parts if part in originals][:1]
+    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
 
 def group(count: int, *links: np.ndarray) -> np.ndarray:
@@ -101,12 +144,14 @@ def _edges(grey: np.ndarray) -> np.ndarray:
     return np.hstack(list(steps))
 
 
-def _alike_neighbours(edges: np.ndarray, order: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """The pairs that are near each other in `order` and differ by less than both their `limits`.
+def _alike_neighbours(
+    edges: np.ndarray, order: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs near each other in `order` that differ by under both their `limits`, and how much.
 
     The difference of a and b is |a - b|^2 / (|a|^2 + |b|^2), so blank images match nothing.
     """
-    pairs = [np.empty((0, 2), dtype=np.int64)]
+    pairs, differences = [np.empty((0, 2), dtype=np.int64)], [np.empty(0)]
     for start in range(0, len(order), 4096):
         indices = order[start : start + 4096 + _NEIGHBOURS]
         block = edges[indices].astype(np.float32)
@@ -115,10 +160,10 @@ def _alike_neighbours(edges: np.ndarray, order: np.ndarray, limits: np.ndarray) 
             limit = np.minimum(limits[indices[:-gap]], limits[indices[gap:]])
             total = energy[:-gap] + energy[gap:]
             difference = total - 2 * np.einsum("ij,ij->i", block[:-gap], block[gap:])
-            pairs.append(
-                np.column_stack([indices[:-gap], indices[gap:]])[difference < limit * total]
-            )
-    return np.concatenate(pairs)
+            alike = difference < limit * total
+            pairs.append(np.column_stack([indices[:-gap], indices[gap:]])[alike])
+            differences.append(difference[alike] / total[alike])
+    return np.concatenate(pairs), np.concatenate(differences)
 
 
 def _equal(keys: Sequence[Hashable]) -> np.ndarray:

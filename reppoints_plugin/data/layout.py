@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..files import is_output
 from .annotations import Annotations
-from .folder import Folder
+from .folder import Folder, role_of
 from .formats import FORMATS
 from .formats.base import Found
 from .notes import Note, listing, note
-from .paths import is_image, relative
+from .paths import is_drawing, is_image, relative
 from .reading import read_annotations
 
 _ROLES = ("train", "val", "test")
@@ -72,6 +71,10 @@ class Split(NamedTuple):
         """Both sides of the automatic split."""
         return self._replace(part=None, keep_in_train=())
 
+    def alone(self) -> "Split":
+        """As read without the other splits, whose images it may then lie among."""
+        return self._replace(shares_images=not role_of("", *self.image_dir.parts[-2:]))
+
     @property
     def title(self) -> str:
         return f"{self.ann_file} ({self.subset})" if self.subset else str(self.ann_file)
@@ -92,15 +95,8 @@ def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str,
     if image_dir and not image_dir.is_dir():
         raise UserError(f"{image_dir}: no such folder. Give --images the folder of the images.")
     folder = Folder(given, image_dir)
-
-    layouts, errors = {}, {}
-    for name, module in FORMATS.items():
-        try:
-            if found := module.find(folder):
-                layouts[name] = _assign_roles(folder, name, found)
-        except UserError as error:
-            errors[name] = error
-    splits, notes = _choose_format(folder, layouts, errors)
+    found = {name: module.find(folder) for name, module in FORMATS.items()}
+    splits, notes = _choose_format(folder, {name: own for name, own in found.items() if own})
     notes += _unreached_images(folder, splits)
     splits = {role: s._replace(notes=(*s.notes, *notes)) for role, s in splits.items()}
     if "train" in splits and "val" not in splits:
@@ -110,8 +106,8 @@ def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str,
 
 def _assign_roles(folder: Folder, label_format: str, found: list[Found]) -> dict[str, Split]:
     by_role = defaultdict(list)
-    for (path, image_dir, subset), role, notes in found:
-        by_role[role].append(Split(path, image_dir, None, label_format, subset, notes=notes))
+    for (path, image_dir, subset), role, own in found:
+        by_role[role].append(Split(path, image_dir, None, label_format, subset, notes=own))
     if "val" not in by_role and "eval" in by_role:
         by_role["val"] = by_role.pop("eval")
     # Beside a training set, labels with no split in their name may be the set before it was
@@ -124,11 +120,21 @@ def _assign_roles(folder: Folder, label_format: str, found: list[Found]) -> dict
         by_role["train"], unnamed = unnamed, []
     unused = [_name(folder, split) for split in unnamed + by_role.pop("eval", [])]
     what = "labels not used, as their names do not say train, val or test"
-    notes = (Note(what, len(unused), tuple(unused)),) if unused else ()
+    notes = [Note(what, len(unused), tuple(unused))] if unused else []
     for role, candidates in by_role.items():
         if len(candidates) > 1:
             raise _ambiguous(folder, f"the {role} split", candidates)
-    return {role: s._replace(notes=s.notes + notes) for role, (s,) in by_role.items() if role}
+    splits = {role: split for role, (split,) in by_role.items() if role}
+    # Tools that need every list are often given the same one for each.
+    if "train" in splits and label_format in ("voc", "yolo"):
+        repeated = [r for r in splits if r != "train" and _repeats(splits[r], splits["train"])]
+        splits = {role: split for role, split in splits.items() if role not in repeated}
+        notes += note("splits that repeat train, not used", repeated)
+    return {role: split._replace(notes=(*split.notes, *notes)) for role, split in splits.items()}
+
+
+def _repeats(first: Split, second: Split) -> bool:
+    return first.image_dir == second.image_dir and first.read().paths == second.read().paths
 
 
 def _shared(first: Split, second: Split) -> bool:
@@ -148,41 +154,38 @@ def _ambiguous(folder: Folder, role: str, candidates: list[Split]) -> UserError:
 
 
 def _choose_format(
-    folder: Folder, layouts: dict[str, dict[str, Split]], errors: dict[str, UserError]
+    folder: Folder, found: dict[str, list[Found]]
 ) -> tuple[dict[str, Split], list[Note]]:
     """Of formats that hold the same boxes, the one with the most splits."""
-    boxes = {}
-    if len(layouts) > 1 or errors:
-        for name in list(layouts):
-            try:
-                boxes[name] = _boxes_by_image(layouts[name])
-            except UserError as error:
-                errors[name] = error
-                del layouts[name]
-        # Text files with images' names may be empty, or be anything.
-        if any(boxes.values()) or errors:
-            layouts = {name: layout for name, layout in layouts.items() if boxes[name]}
+    layouts, boxes, titles = {}, {}, {}
+    for name, own in found.items():
+        places = dict.fromkeys(relative(str(source.path), folder.root) for source, _, _ in own)
+        titles[name] = f"{FORMATS[name].TITLE} in {listing(list(places), 3)}"
+    fix = "Give the path of the one to use, or move the other away."
+    for name, own in found.items():
+        try:
+            layouts[name] = _assign_roles(folder, name, own)
+            boxes[name] = _boxes_by_image(layouts[name]) if len(found) > 1 else {}
+        except UserError as error:
+            if len(found) == 1:
+                raise
+            # The format that can be read may be the older one.
+            both = " and as ".join(titles.values())
+            raise UserError(f"{error}\n{folder.root} holds labels as {both}. {fix}") from None
     if not layouts:
-        raise next(iter(errors.values()), None) or _no_labels(folder)
+        raise _no_labels(folder)
 
-    def describe(name: str) -> str:
-        places = dict.fromkeys(
-            relative(str(s.ann_file), folder.root) for s in layouts[name].values()
-        )
-        return f"{FORMATS[name].TITLE} in {listing(list(places))}"
-
-    chosen = max(layouts, key=lambda name: len(layouts[name]))
-    others = [name for name in layouts if name != chosen]
+    chosen = max(layouts, key=lambda name: (bool(boxes[name]), len(layouts[name])))
+    others = [name for name in layouts if name != chosen and boxes[name]]
     for name in others:
         if image := _first_difference(boxes[chosen], boxes[name]):
             raise UserError(
-                f"{folder.root}: it holds labels as {describe(chosen)} and as {describe(name)}, "
-                f"and they disagree, first on {image}. Give the path of the one to use, or move "
-                "the other away."
+                f"{folder.root}: it holds labels as {titles[chosen]} and as {titles[name]}, "
+                f"and they disagree, first on {image}. {fix}"
             )
-    notes = note("the same labels in another format, not used", list(map(describe, others)))
-    failed = [f"{FORMATS[name].TITLE}: {error}" for name, error in errors.items()]
-    return layouts[chosen], notes + note("labels in another format that cannot be read", failed)
+    notes = note("the same labels in another format, not used", [titles[n] for n in others])
+    empty = [titles[name] for name in layouts if name != chosen and name not in others]
+    return layouts[chosen], notes + note("labels with no boxes, not used", empty)
 
 
 def _boxes_by_image(splits: Mapping[str, Split]) -> dict[str, dict[str, list[np.ndarray]]]:
@@ -227,5 +230,5 @@ def _unreached_images(folder: Folder, splits: Mapping[str, Split]) -> list[Note]
     if not any(split.image_dir.is_relative_to(folder.root) for split in splits.values()):
         return []
     outside = (file for file in folder.files if is_image(file) and not file.startswith(reached))
-    names = [relative(f, folder.root) for f in outside if not is_output(Path(f), "predict")]
+    names = [relative(file, folder.root) for file in outside if not is_drawing(file)]
     return note("images in folders that no split reads, not used", names)

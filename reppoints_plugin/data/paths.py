@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from ..files import is_output
 from .images import IMAGE_SUFFIXES
 
 # An archiver's shadow copies, and our own output when a command is run inside the data folder.
@@ -75,6 +76,11 @@ def walk_images(root: str | Path, depth: int = 6) -> Iterator[str]:
 
 def is_image(path: str) -> bool:
     return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def is_drawing(path: str) -> bool:
+    """Whether one of our commands drew this picture."""
+    return any(is_output(Path(path), command) for command in ("predict", "test", "check"))
 
 
 def relative(path: str, root: str | Path) -> str:

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from ..errors import UserError
 from . import splits
 from .annotations import Annotations
 from .classes import with_classes
-from .cleaning import clean
+from .cleaning import clean, mend_boxes
 from .folder import Folder
 from .formats import FORMATS
 from .formats.base import Source
@@ -66,15 +65,27 @@ def read_annotations(
     if image_dir is not None:
         paths = locate_images(images, [image.file_name for image in data.images])
         data = replace(data, paths=tuple(paths))
+        if not all(image.size for image in data.images):
+            data = _clipped(data, facts_of(images, paths))
     if part is not None:
         if part.endswith("-v1"):
-            division = splits.held_out_by_name(data)
+            division = splits.held_out_by_name(whole)
         else:
             facts = facts_of(images, data.paths)
-            division = _divide(whole, tuple(facts), frozenset(keep_in_train))
+            division = splits.divide(whole, tuple(facts), frozenset(keep_in_train))
         data = data.select(division.held_out if part.startswith("val") else ~division.held_out)
         data = replace(data, notes=(*data.notes, *division.notes))
     return with_classes(data, classes)
+
+
+def _clipped(data: Annotations, facts: list[ImageFacts | None]) -> Annotations:
+    """Clip the boxes of images whose size the labels do not state."""
+    images = [
+        image._replace(size=image.size or fact[:2]) if fact else image
+        for image, fact in zip(data.images, facts, strict=True)
+    ]
+    objects, notes = mend_boxes(data.objects, images)
+    return replace(data, objects=objects, notes=(*data.notes, *notes))
 
 
 def _recognise(
@@ -106,10 +117,3 @@ def _read(label_format: str, source: Source) -> Annotations:
 
 def _version(files: list[str]) -> int:
     return hash(tuple(map(file_version, files)))
-
-
-@lru_cache(maxsize=2)
-def _divide(
-    whole: Annotations, facts: tuple[ImageFacts | None, ...], keep_in_train: frozenset[str]
-) -> splits.Division:
-    return splits.divide(whole, facts, keep_in_train)

@@ -29,7 +29,7 @@ class Report:
     classes: tuple[str, ...]
     splits: dict[str, CheckedSplit]
     notes: list[Note]  # on the data set as a whole
-    advice: str = ""
+    advice: str
 
     @property
     def most_objects(self) -> int:

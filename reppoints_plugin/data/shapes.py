@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+import json
 import math
 import os
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..errors import UserError
-from ..files import atomic_write, check_outputs, write_json
+from ..files import atomic_write, encode_json, is_output
 
 CLASSES = ("ellipse", "triangle", "star")
 PAIR_CLASSES = ("ellipse", "rectangle", "diamond")
@@ -153,10 +154,9 @@ def _write(
     most_groups: int,
 ) -> None:
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
-    check_outputs([root / f"annotations/{split}.json" for split in counts if counts[split]], _OWNER)
+    files: dict[Path, bytes] = {}
+    earlier: set[Path] = set()
     for stream, (split, count) in enumerate(counts.items()):
-        if not count:
-            continue
         rng = np.random.default_rng([seed, stream])
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
@@ -164,24 +164,49 @@ def _write(
             canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
             width, height = canvas.tolist()
             shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
-            name = f"{split}_{image_id:04}.png"
-            _save(_paint(rng, width, height, shapes), root / "images" / name)
+            name, png = f"{split}_{image_id:04}.png", io.BytesIO()
+            _paint(rng, width, height, shapes).save(png, "PNG", compress_level=1)
+            files[root / "images" / name] = png.getvalue()
             images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for shape in shapes:
                 annotations.append(_annotation(len(annotations) + 1, image_id, shape))
-        content = dict(info={}, images=images, annotations=annotations, categories=categories)
-        write_json(root / "annotations" / f"{split}.json", content, owner=_OWNER)
+        if count:
+            labels = root / "annotations" / f"{split}.json"
+            content = dict(info={}, images=images, annotations=annotations, categories=categories)
+            files[labels] = encode_json(content) + b"\n"
+            earlier.update(_generated(labels))
+
+    same = {path for path, data in files.items() if path.is_file() and path.read_bytes() == data}
+    if foreign := sorted(filter(os.path.lexists, files.keys() - earlier - same)):
+        raise UserError(f"{foreign[0]}: another file is already there. Choose an empty folder.")
+    for path in earlier - same:
+        path.unlink()
+    for path in (path for path in files if path not in same or path.suffix == ".json"):
+        path.unlink(missing_ok=True)
+        # Programs list the folder of images, so no ledger is kept there.
+        with atomic_write(path, _OWNER if path.suffix == ".json" else None) as file:
+            file.write(files[path])
 
 
-def _save(image: Image.Image, path: Path) -> None:
-    """Replace no file. So the folder needs no record of what is ours, and holds only images."""
-    png = io.BytesIO()
-    image.save(png, "PNG", compress_level=1)
-    if not os.path.lexists(path):
-        with atomic_write(path) as file:
-            file.write(png.getvalue())
-    elif not path.is_file() or path.read_bytes() != png.getvalue():
-        raise UserError(f"{path}: another image is already there. Choose an empty folder.")
+def _generated(labels: Path) -> list[Path]:
+    """The files of a split that was generated here before, but for those changed since."""
+
+    def changed(path: Path) -> float:
+        return max(path.stat().st_mtime, path.stat().st_ctime) if path.is_file() else math.inf
+
+    try:
+        content, folder = json.loads(labels.read_bytes()), labels.parent.parent / "images"
+        paths = [folder / f"{labels.stem}_{image['id']:04}.png" for image in content["images"]]
+        # With no ledger, ours are labels in our form that were written right after their images.
+        ours = is_output(labels, _OWNER) or (
+            not any(labels.parent.glob(f".*-{_OWNER}"))
+            and labels.read_bytes() == encode_json(content) + b"\n"
+            and tuple(c["name"] for c in content["categories"]) in (CLASSES, PAIR_CLASSES)
+            and 0 <= changed(labels) - changed(paths[-1]) < 2
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+    return [labels, *(path for path in paths if changed(path) <= changed(labels))] if ours else []
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:

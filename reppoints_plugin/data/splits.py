@@ -6,8 +6,8 @@ added to a set does not move what was there.
 
 import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ import numpy as np
 from ..errors import UserError
 from .annotations import Annotations
 from .copies import find_links, group, roboflow_source, series_key
+from .formats.coco import images_with_plain_boxes
 from .notes import Note, note
+from .records import id_key
 from .verify import ImageFacts
 
 VALIDATION_SHARE = 0.2
@@ -31,8 +33,9 @@ class Division(NamedTuple):
     notes: list[Note]
 
 
+@lru_cache(maxsize=2)
 def divide(
-    data: Annotations, facts: Sequence[ImageFacts | None], keep_in_train: Collection[str] = ()
+    data: Annotations, facts: tuple[ImageFacts | None, ...], keep_in_train: frozenset[str]
 ) -> Division:
     """Choose the images to validate on. Both sides have objects, and every class trains."""
     data.require_objects()
@@ -44,7 +47,7 @@ def divide(
     notes = []
     if np.bincount(groups[labelled]).max() > 0.9 * labelled.sum():
         # One video. Its end is as far from the rest as any frames can be.
-        groups = group(len(names), links.copies)
+        groups = group(len(names), links.copies, links.namesakes)
         if len(set(groups[labelled])) < 2:  # from a fixed camera, with little that moves
             groups = group(len(names), links.identical)
         lots = _lots_from_the_end(names, groups)
@@ -67,6 +70,11 @@ def divide(
     return Division(held_out, notes)
 
 
+def _age(name: str) -> tuple[int, str]:
+    """A sort key, by which a copy's name, or a higher number, comes later."""
+    return len(name), name
+
+
 def _lots(names: list[str], facts: Sequence[ImageFacts | None], groups: np.ndarray) -> np.ndarray:
     """A number in 0-1 for each group, from its original: the image with the first, shortest name.
 
@@ -76,7 +84,7 @@ def _lots(names: list[str], facts: Sequence[ImageFacts | None], groups: np.ndarr
     lots = np.empty(groups.max() + 1)
     sources = list(map(roboflow_source, names))
     plain = [source or os.path.basename(name) for source, name in zip(sources, names, strict=True)]
-    for index in sorted(range(len(names)), key=lambda i: (len(plain[i]), plain[i]), reverse=True):
+    for index in sorted(range(len(names)), key=lambda i: _age(plain[i]), reverse=True):
         fact = facts[index]
         key = sources[index] or (fact.digest if fact else plain[index])
         lots[groups[index]] = int(hashlib.sha256(ascii(key).encode()).hexdigest()[:12], 16) / 16**12
@@ -95,41 +103,39 @@ def _lots_from_the_end(names: list[str], groups: np.ndarray) -> np.ndarray:
 def _draw(data: Annotations, groups: np.ndarray, lots: np.ndarray) -> np.ndarray:
     """A mask of the groups that are held out, taken in the order of their lots."""
     objects = data.objects.take(~data.objects.crowd)
-    pairs = np.unique(groups[objects.images] * len(data.classes) + objects.labels)
-    pair_groups, pair_labels = np.divmod(pairs, len(data.classes))
-    labels_of = defaultdict(list)
-    for number, label in zip(pair_groups.tolist(), pair_labels.tolist(), strict=True):
-        labels_of[number].append(label)
-    groups_in_train = np.bincount(pair_labels).tolist()  # for each class
-    sizes = np.bincount(groups)
-    order = np.argsort(lots, kind="stable").tolist()
-
-    def leaves_its_classes(number: int) -> bool:
-        return all(groups_in_train[label] > 1 for label in labels_of.get(number, ()))
+    numbers, sizes = groups[objects.images], np.bincount(groups)
+    # The first image of each class trains. Later ones, which a growing set adds, cannot move it.
+    places = np.argsort(sorted(range(len(groups)), key=lambda i: _age(data.images[i].name)))
+    by_place = np.argsort(places[objects.images], kind="stable")
+    firsts = set(numbers[by_place][np.unique(objects.labels[by_place], return_index=True)[1]])
 
     held_out = np.zeros(len(lots), dtype=bool)
     room = len(groups) / 2  # Training keeps at least half.
-    for number in order:
-        if lots[number] < VALIDATION_SHARE and sizes[number] <= room and leaves_its_classes(number):
+    for number in np.argsort(lots, kind="stable").tolist():
+        if lots[number] < VALIDATION_SHARE and sizes[number] <= room and number not in firsts:
             held_out[number] = True
             room -= sizes[number]
-            for label in labels_of.get(number, ()):
-                groups_in_train[label] -= 1
-    if not held_out[pair_groups].any():  # In a small set, the next lot is taken.
-        candidates = [n for n in order if n in labels_of and leaves_its_classes(n)]
-        if not candidates:
+    if not held_out[numbers].any():  # In a small set, the next lot is taken.
+        in_order = sorted(set(numbers), key=lambda n: (sizes[n] > room, n in firsts, lots[n]))
+        spare = (n for n in in_order if set(objects.labels[numbers != n]) == set(objects.labels))
+        if (chosen := next(spare, None)) is None:
             raise TooFewImages(
                 f"{data.path}: each image is the only one of a class, which is too few to divide "
                 "into training and validation. Label more images, or add a validation set."
             )
-        held_out[min(candidates, key=lambda number: sizes[number] > room)] = True
+        held_out[chosen] = True
     return held_out
 
 
+@lru_cache(maxsize=2)
 def held_out_by_name(data: Annotations) -> Division:
     """The split of runs whose checkpoints have format 1, by which they resume and are scored."""
     data.require_objects()
-    labelled = {data.images[index].file_name for index in np.flatnonzero(data.image_counts())}
+    with_objects = [data.images[index] for index in np.flatnonzero(data.image_counts())]
+    if data.path.suffix.lower() == ".json":  # Those runs read no object from a mask.
+        boxed = images_with_plain_boxes(data.path)
+        with_objects = [image for image in with_objects if id_key(image.id) in boxed]
+    labelled = {image.file_name for image in with_objects}
     lots = {
         image.file_name: hashlib.sha256(b"reppoints" + ascii(image.name).encode()).digest()
         for image in data.images

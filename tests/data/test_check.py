@@ -21,6 +21,7 @@ from reppoints_plugin.data import verify
 from reppoints_plugin.data.check import check_data
 from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.files import atomic_write
 
 
 @pytest.fixture
@@ -146,6 +147,23 @@ def test_images_that_no_label_lists_are_counted(root):
     summary = check(root).summary()
     assert "do not list, not used: 1 (train/more.png)" in summary
     assert "no split reads, not used: 1 (spare/other.png)" in summary
+
+
+@pytest.mark.parametrize("command", ["predict", "test", "check"])
+def test_our_own_drawings_are_not_counted_as_images(root, command):
+    for name in ("train/drawn_a.png", "pictures/drawn_a.png"):
+        with atomic_write(root / name, command) as file:
+            photo(1).save(file, "PNG")
+    assert "not used" not in check(root).summary()
+
+
+def test_split_that_is_read_alone_counts_no_image_of_another(tmp_path, root):
+    write_photos(tmp_path / "set", {"a.png": photo(1)}, file="train.json")
+    write_photos(tmp_path / "set", {"b.png": photo(2)}, file="val.json")
+    photo(3).save(root / "val/more.png")
+    shared, own = (find_layout(path)["val"].alone() for path in (tmp_path / "set", root))
+    assert "do not list" not in check_data({"val": shared}).summary()
+    assert "do not list, not used: 1" in check_data({"val": own}).summary()
 
 
 def test_label_studio_export_has_nothing_to_report(tmp_path):

@@ -23,6 +23,10 @@ def test_unused_class_that_is_no_parent_is_kept(tmp_path):
     assert read_annotations(write(tmp_path / "a.json", coco)).classes == (*CLASSES, "fox")
 
 
+def test_kind_of_space_does_not_tell_classes_apart():
+    assert match_classes(Path("f"), ["red\u00a0fox", "sea  cow"], ["sea_cow", "red fox"]) == [1, 0]
+
+
 def test_exact_names_win_so_case_can_tell_classes_apart():
     assert match_classes(Path("f"), ["A", "a", "b", "z"], ["a", "A", "B"]) == [1, 0, 2, -1]
 

@@ -1,3 +1,6 @@
+import os
+import time
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -53,12 +56,32 @@ def test_seed_decides_the_files(tmp_path):
     assert content("a", 1) == content("b", 1) != content("c", 2)
 
 
-def test_set_can_be_written_again_but_replaces_no_other_image(tmp_path):
-    for count in (1, 2):
-        write_shapes(tmp_path, train=count, val=0, test=0)
-    first, second = sorted((tmp_path / "images").iterdir())
-    assert (first.name, second.name) == ("train_0001.png", "train_0002.png")
-    second.write_text("mine")
-    with pytest.raises(UserError, match="another image is already there"):
-        write_shapes(tmp_path, train=2, val=0, test=0)
-    assert second.read_text() == "mine"
+def files_in(root):
+    return {path.relative_to(root): path.read_bytes() for path in root.rglob("[!.]*.*")}
+
+
+@pytest.mark.parametrize("with_ledger", [True, False])
+@pytest.mark.parametrize("again", [{}, dict(seed=1), dict(size=96), dict(train=1), dict(train=3)])
+def test_set_can_be_written_again(tmp_path, with_ledger, again):
+    first = dict(train=2, val=1, test=0)
+    write_shapes(tmp_path / "used", **first)
+    if not with_ledger:  # as the first release left it
+        (tmp_path / "used/annotations/.reppoints-demo").unlink()
+    for folder in ("used", "new"):
+        write_shapes(tmp_path / folder, **first | again)
+    assert files_in(tmp_path / "used") == files_in(tmp_path / "new")
+    assert {path.suffix for path in (tmp_path / "used/images").iterdir()} == {".png"}
+
+
+@pytest.mark.parametrize("with_ledger", [True, False])
+@pytest.mark.parametrize("name", ["images/train_0001.png", "annotations/train.json"])
+def test_file_that_the_user_changed_is_kept(tmp_path, with_ledger, name):
+    write_shapes(tmp_path, train=2, val=0, test=0)
+    if not with_ledger:
+        (tmp_path / "annotations/.reppoints-demo").unlink()
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes() + b" ")
+    os.utime(tmp_path / name, (time.time() + 60,) * 2)
+    before = files_in(tmp_path)
+    with pytest.raises(UserError, match="another file is already there"):
+        write_shapes(tmp_path, seed=1, train=2, val=0, test=0)
+    assert files_in(tmp_path) == before

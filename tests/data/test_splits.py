@@ -10,6 +10,8 @@ from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.data.reading import read_annotations
 from reppoints_plugin.errors import UserError
 
+NAMESAKES = "{}.png", "{}_crop2.png", "aug_0_{}.png", "{}_jpg.rf.1f_jpg.rf.2e.jpg"
+
 
 def sides(root):
     layout = find_layout(root)
@@ -28,7 +30,10 @@ def families(seed, count):
             {f"{name}.png": image, f"small {rng.random()}.jpg": image.resize((48, 36))},
             {f"{name}_jpg.rf.{rng.getrandbits(128):032x}.jpg": photo([*key, n]) for n in range(3)},
             {f"clip{name}_{n * 5}.png": photo(key, shift=n) for n in range(7)},
-        ][number % 5]
+            {f"{name}.png": image, f"{rng.random()}.jpg": image.transpose(rng.randrange(7))},
+            {f"{name}.png": image, f"dark {rng.random()}.jpg": image.point(lambda v: v * 0.6)},
+            {form.format(f"IMG_{number}"): photo([*key, n]) for n, form in enumerate(NAMESAKES)},
+        ][number % 8]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -63,11 +68,20 @@ def test_split_does_not_depend_on_ids_or_order(tmp_path):
     assert sides(tmp_path) == plain
 
 
-def test_class_trains_even_if_all_its_images_drew_validation(tmp_path):
-    photos = ordinary(30)
-    _, val = sides(write_photos(tmp_path, photos))
-    train, fewer = sides(write_photos(tmp_path, photos, labels=dict.fromkeys(val, (2,))))
-    assert len(train & val) == 1 and fewer < val
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_class_trains_and_its_image_stays_when_more_come(tmp_path, seed):
+    photos = ordinary(30, seed)
+    rare = sorted(sides(write_photos(tmp_path, photos))[1])
+    for labelled in (rare[:1], rare, [name for name in photos if name >= rare[0]]):
+        train, _ = sides(write_photos(tmp_path, photos, labels=dict.fromkeys(labelled, (2,))))
+        assert train & set(rare) == {rare[0]}
+
+
+def test_frames_stay_together_when_their_names_give_no_order(tmp_path):
+    rng = random.Random(0)
+    videos = [{f"{rng.getrandbits(64):x}.png": photo(v, n) for n in range(8)} for v in range(10)]
+    train, val = sides(write_photos(tmp_path, {k: v for own in videos for k, v in own.items()}))
+    assert all(video.keys() <= train or video.keys() <= val for video in videos)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -96,6 +110,19 @@ def test_split_of_format_1_runs_stays_as_it_was(tmp_path):
     write_photos(tmp_path, ordinary(20))
     val = read_annotations(tmp_path / "labels.json", part="val-v1")
     assert [image.name for image in val.images] == ["p006.png", "p008.png", "p010.png", "p015.png"]
+
+
+@pytest.mark.parametrize("mask", [dict(iscrowd=1, attributes={}), dict(bbox=[0, 0, 0, 0])])
+def test_split_of_format_1_runs_counts_no_mask_as_an_object(tmp_path, mask):
+    coco = read_json(write_photos(tmp_path, ordinary(20)) / "labels.json")
+    masked, boxed = coco["annotations"][:8], coco["annotations"][8:]
+    for record in masked:
+        record.update(mask, segmentation=dict(size=[48, 64], counts=[100, 20, 2952]))
+    held_out = [
+        read_annotations(write(tmp_path / f"{n}.json", coco | dict(annotations=a)), part="val-v1")
+        for n, a in enumerate([masked + boxed, boxed])
+    ]
+    assert held_out[0].images == held_out[1].images and held_out[0].image_counts().all()
 
 
 @pytest.mark.parametrize("name", ["bccd", "cards", "drone", "aquarium"])

@@ -32,17 +32,16 @@ _LARGE_FILE = 20_000_000
 def find(folder: Folder) -> list[Found]:
     found = []
     for path in map(Path, folder.ending(".json")):
-        is_given = path == folder.given
+        is_given, role = path == folder.given, folder.role(path.parent, path.stem)
         too_deep = len(path.relative_to(folder.root).parts) > 4
         if not is_given and (too_deep or path.name.startswith(_OTHER_TASKS)):
             continue
         if is_labelme(str(path)):
             continue
         content = _preview(path)
-        if content is None and not is_given:
+        if not is_given and (content is None or not (content or _may_be_coco(folder, path))):
             continue
         content = content or {}
-        role = folder.role(path.parent, path.stem)
         if role is None and path.name == "_annotations.coco.json":  # one folder of Roboflow's
             role = role_of(folder.root.name) if folder.root.name.isalpha() else None
         images = content["images"] if isinstance(content.get("images"), list) else []
@@ -52,15 +51,24 @@ def find(folder: Folder) -> list[Found]:
     return found
 
 
+def _may_be_coco(folder: Folder, path: Path) -> bool:
+    """Whether a file that does not parse may be COCO's, and not an image's or a program's."""
+    if base.begins_with(path, '"info"', '"licenses"', '"images"', '"annotations"', '"categories"'):
+        return True
+    is_other = base.begins_with(path, '":') and not role_of(path.stem)
+    return not is_other and path.stem not in folder.images_by_stem
+
+
 def _preview(path: Path) -> Record | None:
-    """A file's content if it may be COCO's, which is empty where it is not known."""
+    """A file's content if it may be COCO's, which is empty where it does not parse."""
     try:
         if os.path.isfile(path) and path.stat().st_size > _LARGE_FILE:
             with path.open("rb") as stream:
-                return None if stream.read(1) == b"[" else {}  # a list is one of predictions
+                is_list = stream.read(1) == b"["  # of predictions
+            return None if is_list else {"images": []}
         content = base.read_json(path, _mask_as_box)
     except (OSError, UserError):
-        return {}  # A damaged file is not passed over: the reader says what is wrong with it.
+        return {}
     keys = ("images", "annotations") if isinstance(content, dict) else ()
     return content if any(isinstance(content.get(key), list | dict) for key in keys) else None
 
@@ -80,6 +88,15 @@ def read(source: Source) -> Stated:
     )
     objects, object_notes = _read_objects(annotations, images, labels)
     return Stated(images, categories, objects, notes + category_notes + object_notes, [str(path)])
+
+
+def images_with_plain_boxes(path: Path) -> set[str]:
+    """The ids of the images with a box that is neither marked as a crowd nor taken from a mask."""
+    return {
+        id_key(record.get("image_id"))
+        for record in base.read_json(path, _mask_as_box)["annotations"]
+        if not (to_flag(record.get("iscrowd")) or "from_mask" in record)
+    }
 
 
 class _Section:
@@ -192,7 +209,7 @@ def _read_objects(
     section.require_all(readable, "bbox", "[x, y, width, height]")
     areas = np.array([to_number(record.get("area", 0)) for record in records])
     limits = np.array([image.size or (math.inf, math.inf) for image in images]).reshape(-1, 2)
-    refuse_corners(section.path, xywh[listed], areas[listed], limits[image_inds[listed]])
+    refuse_other_forms(section.path, xywh[listed], areas[listed], limits[image_inds[listed]])
     boxes = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
     degrees = np.array([to_number(_attributes(record).get("rotation") or 0) for record in records])
@@ -266,21 +283,33 @@ def _rle_box(mask: Record) -> list[float]:
     ).tolist()
 
 
-def refuse_corners(path: Path, boxes: np.ndarray, areas: np.ndarray, limits: np.ndarray) -> None:
-    """Refuse a file whose boxes, taken together, are corners and not [x, y, width, height]."""
+def refuse_other_forms(
+    path: Path, boxes: np.ndarray, areas: np.ndarray, limits: np.ndarray
+) -> None:
+    """Refuse a file whose boxes, taken together, are not [x, y, width, height] in pixels."""
     sized = boxes[:, 2:].all(axis=1)
     first, second, areas, limits = boxes[sized, :2], boxes[sized, 2:], areas[sized], limits[sized]
-    fit = ((first >= -1) & (second >= first) & (second <= limits + 1)).all(axis=1)
-    if not len(fit) or fit.mean() < 0.95:
+    if not len(first):
         return
-    # Large honest boxes fit as corners too, so something must also speak against widths:
+
+    def fit(start: np.ndarray, end: np.ndarray) -> bool:
+        return ((start >= -1) & (end >= start) & (end <= limits + 1)).all(axis=1).mean() >= 0.95
+
+    # Honest boxes may fit in another form too, so something must also speak against them:
     # they run well past the image, or the stated areas are those of corners.
-    overrun = (first + second > 1.05 * limits).any(axis=1)
+    ends = first + second
+    overrun = (ends > 1.05 * limits).any(axis=1).sum()
     area_agrees = np.isclose(areas, (second - first).prod(axis=1), rtol=1e-3)
     area_agrees &= ~np.isclose(areas, second.prod(axis=1), rtol=1e-2)
-    if overrun.sum() >= max(2, 0.1 * len(fit)) or area_agrees.mean() > 0.5:
-        raise UserError(
-            f"{path}: the boxes look like corners, [x1, y1, x2, y2]; the first is "
-            f"{boxes[sized][0].tolist()}. COCO needs [x, y, width, height] in pixels. "
-            "Write them as [x1, y1, x2 - x1, y2 - y1]."
-        )
+    if fit(first, second) and (overrun >= max(2, 0.1 * len(first)) or area_agrees.mean() > 0.5):
+        form, fix = "corners, [x1, y1, x2, y2]", "Write them as [x1, y1, x2 - x1, y2 - y1]"
+    elif fit(first - second / 2, first + second / 2) and overrun >= max(5, 0.1 * len(first)):
+        form, fix = "centres and sizes", "Take half of the size from x and y"
+    elif len(first) >= 20 and limits.min() >= 200 and (abs(ends.max(axis=0) - 95) < 6).all():
+        form, fix = "percentages", "Multiply them by the image's size / 100"
+    else:
+        return
+    raise UserError(
+        f"{path}: the boxes look like {form}; the first is {boxes[sized][0].tolist()}. "
+        f"COCO needs [x, y, width, height] in pixels. {fix}."
+    )

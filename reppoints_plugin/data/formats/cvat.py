@@ -16,11 +16,10 @@ _WITHOUT_AREA = ("cuboid", "points", "polyline", "skeleton", "tag")
 
 
 def find(folder: Folder) -> list[Found]:
-    files = folder.ending(".xml")
-    if len(files) > 100:  # Pascal VOC's, but for those with no image of their name
-        files = [file for file in files if Path(file).stem not in folder.images_by_stem]
     found = []
-    for path in (Path(f) for f in files if base.begins_with(f, "<annotations>", "<annotations ")):
+    for path in map(Path, folder.ending(".xml")):
+        if path.name != "annotations.xml" and not base.begins_with(path, "<annotations"):
+            continue
         stems = defaultdict(list)
         for image in _images(path, base.read_xml(path)):
             stems[image.get("subset")].append(os.path.splitext(_name(image))[0])

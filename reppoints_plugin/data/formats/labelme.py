@@ -31,7 +31,7 @@ def is_labelme(file: str) -> bool:
 def read(source: Source) -> Stated:
     labels = Collector()
     files = label_files(source, ".json")
-    images = ImageFinder(source.path, source.image_dir)
+    images = ImageFinder(source.path, source.image_dir, files)
     for file in files:
         content, own_name = base.read_json(file), relative(file, source.path)
         if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
@@ -65,7 +65,10 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
                 labels.count(base.ROTATED)
             difficult = bool(to_flag(shape.get("difficult")))
             group = position if shape.get("group_id") is None else str(shape["group_id"])
-            pieces[str(label).strip(), group, difficult] += points
+            key = str(label).strip(), group, difficult
+            if key in pieces:
+                labels.count("shapes joined to another with their label and group_id")
+            pieces[key] += points
     for (name, _, difficult), points in pieces.items():
         if difficult:
             labels.count(base.DIFFICULT)

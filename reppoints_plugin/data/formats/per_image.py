@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from ..folder import Folder, role_of
-from ..paths import FileIndex, relative, walk_files, walk_images
+from ..paths import FileIndex, relative, stem_of, walk_files, walk_images
 from .base import Found, Source
 
-_NO_ROLE = "other"
+NO_ROLE = "other"
 
 
 def find_folders(folder: Folder, files: list[str], is_labels: Callable[[str], bool]) -> list[Found]:
@@ -28,7 +28,7 @@ def find_folders(folder: Folder, files: list[str], is_labels: Callable[[str], bo
         path, subset = Path(os.path.commonpath(parents)), None
         others = (parent for other in by_role if other != role for parent in by_role[other])
         if any(Path(parent).is_relative_to(path) for parent in others):
-            path, subset = folder.root, role or _NO_ROLE
+            path, subset = folder.root, role or NO_ROLE
         stems = [os.path.splitext(relative(f, path))[0] for p in parents for f in by_folder[p]]
         image_dir = folder.image_dir(path, role, stems, path.name)
         found.append(Found(Source(path, image_dir, subset), role))
@@ -40,7 +40,7 @@ def in_subset(files: Iterable[str], root: Path, subset: str | None) -> list[str]
 
     @cache
     def role(parent: str) -> str:
-        return role_of("", *reversed(Path(parent).relative_to(root).parts)) or _NO_ROLE
+        return role_of("", *reversed(Path(parent).relative_to(root).parts)) or NO_ROLE
 
     return [file for file in files if subset is None or role(os.path.dirname(file)) == subset]
 
@@ -53,26 +53,20 @@ def label_files(source: Source, suffix: str) -> list[str]:
 class ImageFinder:
     """Finds the image of a label file."""
 
-    def __init__(self, labels: Path, image_dir: Path) -> None:
+    def __init__(self, labels: Path, image_dir: Path, files: Iterable[str]) -> None:
         self.labels, self.image_dir = labels, image_dir
         self.index = FileIndex(image_dir, walk_images(image_dir))
+        self.taken = set(map(stem_of, files))
 
-    def find(self, label_file: str, stated_name: str = "") -> str | None:
-        """The image's name below the image folder.
+    def name(self, label_file: str, stated_name: str) -> str:
+        """The image's name below the image folder, or a name to report a missing one under.
 
-        The label file's own name comes first: the one inside it goes stale when files are renamed.
+        The label file's own name comes first: the one inside it goes stale when files are renamed
+        or copied, and may then be that of an image with labels of its own.
         """
         own_stem = os.path.splitext(relative(label_file, self.labels))[0]
         stated_stem, suffix = os.path.splitext(stated_name.strip().replace("\\", "/"))
-        path = (
-            self.index.find(own_stem, suffix)
-            or self.index.find(own_stem)
-            or self.index.find(stated_stem, suffix)
-        )
-        return path and relative(path, self.image_dir)
-
-    def name(self, label_file: str, stated_name: str) -> str:
-        """As `find`, but an image that is not there gets a name to be reported under."""
-        own_stem = os.path.splitext(relative(label_file, self.labels))[0]
-        suffix = os.path.splitext(stated_name.strip())[1] or ".jpg"
-        return self.find(label_file, stated_name) or own_stem + suffix
+        path = self.index.find(own_stem, suffix) or self.index.find(own_stem)
+        if not path and os.path.basename(stated_stem) not in self.taken:
+            path = self.index.find(stated_stem, suffix)
+        return relative(path, self.image_dir) if path else own_stem + (suffix or ".jpg")

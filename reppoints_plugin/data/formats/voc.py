@@ -25,21 +25,22 @@ def find(folder: Folder) -> list[Found]:
         lists = [path for path in lists if path.stem != "trainval"]
     found = []
     for path in lists:
-        role = role_of(path.stem)
-        image_dir = folder.image_dir(_annotations_of(path), role, _listed(path))
-        found.append(Found(Source(path, image_dir), role))
+        role, root, files = role_of(path.stem), _annotations_of(path), _listed(path)
+        if role != "test" or any(map(os.path.lexists, files)):  # A challenge keeps those back.
+            stems = [relative(file, root).removesuffix(".xml") for file in files]
+            found.append(Found(Source(path, folder.image_dir(root, role, stems)), role))
     return found or find_folders(folder, folder.ending(".xml"), _is_voc)
 
 
 def read(source: Source) -> Stated:
     labels = Collector()
     root = source.path if source.path.is_dir() else _annotations_of(source.path)
-    if root == source.path:
-        files = label_files(source, ".xml")
-    else:
-        files = [os.path.join(root, f"{stem}.xml") for stem in _listed(source.path)]
-    images = ImageFinder(root, source.image_dir)
+    files = label_files(source, ".xml") if root == source.path else _listed(source.path)
+    images = ImageFinder(root, source.image_dir, files)
     for file in files:
+        if not os.path.lexists(file):
+            labels.count("listed images with no XML file, not used", relative(file, root))
+            continue
         annotation = base.read_xml(file)
         if annotation.tag != "annotation":
             labels.count("XML files that are not Pascal VOC, not used", relative(file, root))
@@ -100,5 +101,6 @@ def _annotations_of(image_list: Path) -> Path:
 
 
 def _listed(image_list: Path) -> list[str]:
-    lines = (line.strip() for line in base.read_text(image_list).splitlines())
-    return list(dict.fromkeys(filter(None, lines)))
+    """The XML files of the images in a list."""
+    stems = dict.fromkeys(line.strip() for line in base.read_text(image_list).splitlines())
+    return [os.path.join(_annotations_of(image_list), f"{stem}.xml") for stem in stems if stem]

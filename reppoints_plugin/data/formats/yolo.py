@@ -6,8 +6,6 @@ The splits come from Ultralytics' data.yaml, from Darknet's lists of images, or 
 import math
 import os
 import re
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +18,17 @@ from ..paths import FileIndex, is_image, relative, stem_of, walk_files, walk_ima
 from ..verify import facts_of
 from . import base, yolo_index
 from .base import Collector, Found, Source, Stated
-from .per_image import ImageFinder, find_folders, in_subset, label_files
+from .per_image import NO_ROLE, find_folders, in_subset, label_files
 
 TITLE = "YOLO"
-_LINE = re.compile(r"\s*\d[\d.]*([\s,;]+[-\d.eE]+){4}")
+_LINE = re.compile(r"^[ \t]*[^\s,;]+([ \t,;]+[-\d.][-\d.eE]*){4}", re.MULTILINE)
 _ORPHANS = "label files with no image, not used"
 
 
 def find(folder: Folder) -> list[Found]:
     def is_labels(file: str) -> bool:
-        return stem_of(file) in folder.images_by_stem or bool(_LINE.match(_start_of(file)))
+        start = _start_of(file)
+        return bool(_LINE.search(start)) if start else stem_of(file) in folder.images_by_stem
 
     def found(path: Path, key: str | None, images: list[str], notes: list[Note]) -> Found:
         common = os.path.commonpath(list(set(map(os.path.dirname, images))))
@@ -47,6 +46,9 @@ def find(folder: Folder) -> list[Found]:
         for path in (Path(text) for text in texts if stem_of(text) not in folder.images_by_stem):
             if role_of(path.stem) and is_image(_start_of(path).partition("\n")[0].strip()):
                 images = yolo_index.listed_images(path, folder.images)
+                if not any(map(os.path.isfile, images)):
+                    place = folder.image_dir(path, role_of(path.stem), list(map(stem_of, images)))
+                    images = yolo_index.listed_images(path, place)
                 described.append(found(path, None, images, []))
     return described or folders
 
@@ -116,64 +118,56 @@ def _parse(fields: list[str], names: yolo_index.ClassNames) -> tuple[int, tuple[
 
 def _pair_listed(source: Source, labels: Collector) -> dict[str, str | None]:
     """The images that a data.yaml or a list names, each with its label file."""
-    images = yolo_index.images_of(source)
-    own = source.path.parent / "labels"
-
-    @cache
-    def index() -> FileIndex:
-        return FileIndex(own, (file for file in walk_files(own) if file.lower().endswith(".txt")))
-
-    def in_own_folder(image: str) -> str | None:
-        return index().find(os.path.splitext(image)[0].replace(os.sep, "/"))
-
+    images, root = yolo_index.images_of(source), source.path.parent
     # Images that lie elsewhere may have labels of their own there, which are not these.
-    rules: list[Callable[[str], str | None]] = [_in_labels_folder, _beside]
-    rules.insert(2 if source.image_dir.is_relative_to(source.path.parent) else 0, in_own_folder)
-    return _pair(images, rules, labels)
-
-
-def _pair_folders(source: Source, labels: Collector) -> dict[str, str | None]:
-    """The images of a folder of label files, each with its label file."""
-    files = [file for file in label_files(source, ".txt") if not yolo_index.is_description(file)]
-    finder = ImageFinder(source.path, source.image_dir)
-    pairs: dict[str, str | None] = {}
-    if source.path in (source.image_dir, Path(_mirrored(os.path.join(source.image_dir, "")))):
-        images = in_subset(walk_images(source.image_dir), source.image_dir, source.subset)
-        pairs = {image: _in_labels_folder(image) or _beside(image) for image in images}
-    for file in sorted(set(files) - set(pairs.values())):
-        if name := finder.find(file):
-            pairs[os.path.join(source.image_dir, name)] = file
-        else:
-            labels.count(_ORPHANS, relative(file, source.path))
-    if not pairs:
-        raise UserError(
-            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
-            "Give the images' folder with --images DIR."
-        )
-    return pairs
-
-
-def _pair(
-    images: list[str], rules: list[Callable[[str], str | None]], labels: Collector
-) -> dict[str, str | None]:
-    """Pair by the first of the rules that finds the most label files."""
-    best: list[str | None] = [None] * len(images)
-    for rule in rules:
-        if None in best:
-            files = list(map(rule, images))
-            best = files if files.count(None) < best.count(None) else best
+    files = list(map(_label_of, images)) if source.image_dir.is_relative_to(root) else []
+    if not any(files):
+        files = _labels_below(root, source.subset or role_of(source.path.stem), images)
+    if not any(files):
+        files = list(map(_label_of, images))
     # The label files of other splits may be here too, but then so are their images.
-    folders = {
-        os.path.dirname(f): os.path.dirname(i) for i, f in zip(images, best, strict=True) if f
-    }
-    used = set(best)
+    pairs, used = dict(zip(images, files, strict=True)), set(files)
+    folders = {os.path.dirname(f): os.path.dirname(image) for image, f in pairs.items() if f}
     for label_dir, image_dir in folders.items():
         spare = [f for f in walk_files(label_dir, 0) if f not in used and f.endswith(".txt")]
         stems = set(map(stem_of, walk_images(image_dir, 0))) if spare else set()
         for file in spare:
             if stem_of(file) not in stems and not yolo_index.is_description(file):
                 labels.count(_ORPHANS, os.path.basename(file))
-    return dict(zip(images, best, strict=True))
+    return pairs
+
+
+def _labels_below(root: Path, role: str | None, images: list[str]) -> list[str | None]:
+    """The label files, where they were exported without their images, but not another split's."""
+    texts = [file for file in walk_files(root) if file.lower().endswith(".txt")]
+    texts = in_subset(texts, root, role or NO_ROLE) + in_subset(texts, root, NO_ROLE) * bool(role)
+    stems = [os.path.splitext(image)[0].replace(os.sep, "/") for image in images]
+    own = FileIndex(root / "labels", (f for f in texts if f.startswith(str(root / "labels"))))
+    files = list(map(own.find, stems))
+    return files if any(files) else list(map(FileIndex(root, texts).find, map(stem_of, images)))
+
+
+def _pair_folders(source: Source, labels: Collector) -> dict[str, str | None]:
+    """The images of a folder of label files, each with its label file."""
+    files = [file for file in label_files(source, ".txt") if not yolo_index.is_description(file)]
+    pairs: dict[str, str | None] = {}
+    images = list(walk_images(source.image_dir))
+    if source.path in (source.image_dir, Path(_mirrored(os.path.join(source.image_dir, "")))):
+        pairs = {i: _label_of(i) for i in in_subset(images, source.image_dir, source.subset)}
+    index = FileIndex(source.image_dir, images)
+    for file in sorted(set(files) - set(pairs.values())):
+        if image := index.find(os.path.splitext(relative(file, source.path))[0]):
+            pairs[image] = file
+        else:
+            labels.count(_ORPHANS, relative(file, source.path))
+    labelled: dict[str, str | None] = {image: file for image, file in pairs.items() if file}
+    if not labelled:
+        raise UserError(
+            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
+            "Give the images' folder with --images DIR."
+        )
+    # Where most images have no label file, labelling is not finished, and they are no background.
+    return pairs if 2 * len(labelled) >= len(pairs) else labelled
 
 
 def _mirrored(path: str) -> str:
@@ -181,13 +175,9 @@ def _mirrored(path: str) -> str:
     return re.sub(r"^(.*[/\\])(?:images|JPEGImages)(?=[/\\])", r"\1labels", path)
 
 
-def _in_labels_folder(image: str) -> str | None:
-    return _beside(_mirrored(image))
-
-
-def _beside(image: str) -> str | None:
-    file = os.path.splitext(image)[0] + ".txt"
-    return file if os.path.isfile(file) else None
+def _label_of(image: str) -> str | None:
+    files = (os.path.splitext(path)[0] + ".txt" for path in (_mirrored(image), image))
+    return next(filter(os.path.isfile, files), None)
 
 
 def _start_of(file: str | Path) -> str:

@@ -1,6 +1,7 @@
 """The files that describe a YOLO set: data.yaml, lists of images, and lists of class names."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,21 +29,13 @@ class ClassNames(NamedTuple):
 def splits_in(path: Path, images: Path | None) -> tuple[dict[str, list[str]], list[Note]]:
     """The images of each split that a data.yaml names. Any other YAML file has none."""
     content = _description(path)
-    splits: dict[str, list[str]] = {}
-    lost, repeated = [], []
-    for key in _KEYS:
-        if entries := _entries(content, key):
-            found = _images_of_entries(path, content, entries, images)
-            if not found:
-                lost.append(f"{key}: {', '.join(entries)}")
-            elif found == splits.get("train"):
-                repeated.append(key)
-            else:
-                splits[key] = found
-    if splits and _entries(content, "train") and "train" not in splits:
+    entries = {key: own for key in _KEYS if (own := _entries(content, key))}
+    splits = {key: _images_of_entries(path, content, own, images) for key, own in entries.items()}
+    if splits.get("train") == []:
         return {}, []  # The folders' names tell more than this file does.
+    lost = [f"{key}: {', '.join(entries[key])}" for key in splits if not splits[key]]
     notes = note(f"splits in {path.name} that have no images, not used", lost)
-    return splits, notes + note(f"splits in {path.name} that repeat train, not used", repeated)
+    return {key: found for key, found in splits.items() if found}, notes
 
 
 def images_of(source: Source) -> list[str]:
@@ -77,23 +70,43 @@ def listed_images(path: Path, images: Path | None) -> list[str]:
 
 
 def class_names(path: Path) -> ClassNames:
-    """The names in `path` if it is a data.yaml, or else in the nearest file that has them."""
-    start = path if path.is_dir() else path.parent
-    nearby = [Path(f) for folder in (start, *start.parents[:3]) for f in walk_files(folder, 0)]
-    if path.is_dir():
-        nearby += [Path(file) for file in walk_files(path, 2) if _is_name_list(file)]
-    for file in [path, *nearby]:
-        content = _description(file) if file.suffix.lower() in YAML else {}
-        if content.get("names"):
-            names = _names_in(file, content["names"])
-        elif _is_name_list(str(file)):
-            names = _lines(file)
-        else:
+    """The names in `path` if it is a data.yaml, or else in the nearest files that have them."""
+    for place in (path, *path.parents[:4]):
+        files = walk_files(place, 6 if place == path else 0) if place.is_dir() else [str(place)]
+        likely = (file for file in files if _is_name_list(file) or file.lower().endswith(YAML))
+        found = [names for names in map(_class_names_in, likely) if names.names]
+        # Darknet's own folder also has the names of COCO, VOC and others.
+        found = [names for names in found if names.path.name == "obj.names"] or found
+        if not found:
             continue
-        if not all(names):
-            raise UserError(f"{file}: class {names.index('')} has no name. Name or remove it.")
-        return ClassNames(file, names, "kpt_shape" in content)
+        best = max(found, key=lambda names: (len(names.names), names.path.suffix in YAML))
+        if not all(best.names):
+            raise UserError(
+                f"{best.path}: class {best.names.index('')} has no name. Name or remove it."
+            )
+        for other in found:
+            if other.names != best.names[: len(other.names)]:
+                raise UserError(
+                    f"{best.path} and {other.path} name the classes differently, and either may "
+                    "belong to these labels. Keep one, and number every label by it."
+                )
+        return best
     return ClassNames(path, [])
+
+
+def _class_names_in(file: str) -> ClassNames:
+    content = _description(Path(file)) if file.lower().endswith(YAML) else {}
+    names = content.get("names") or []
+    if _is_name_list(file):
+        names = base.read_text(file).strip().splitlines()
+    elif isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UserError(
+            f"{file}: 'names' is neither a list of names nor one for each number from 0. "
+            "Write it as names: [cat, dog]."
+        )
+    return ClassNames(Path(file), [name.strip() for name in names], "kpt_shape" in content)
 
 
 def is_description(file: str) -> bool:
@@ -108,10 +121,6 @@ def _is_name_list(file: str) -> bool:
     return name in ("classes.txt", "labels.txt", "_darknet.labels") or name.endswith(".names")
 
 
-def _lines(file: Path) -> list[str]:
-    return [line.strip() for line in base.read_text(file).strip().splitlines()]
-
-
 def _description(path: Path) -> dict[str, Any]:
     if not base.begins_with(path, "names", "nc:", "train:"):
         return {}
@@ -120,20 +129,11 @@ def _description(path: Path) -> dict[str, Any]:
         # This loader builds only text, lists and dicts, so a class named 'no' or '1.10' stays so.
         content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
+        if not re.search(r"^\W*(names|nc)\b", text, re.MULTILINE):  # another program's file
+            return {}
         cause = " ".join(str(error).split())
         raise UserError(f"{path}: not valid YAML ({cause}). Correct it.") from None
     return content if isinstance(content, dict) and content.keys() & {"names", "nc"} else {}
-
-
-def _names_in(path: Path, names: Any) -> list[str]:
-    if isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise UserError(
-            f"{path}: 'names' is neither a list of names nor one for each number from 0. "
-            "Write it as names: [cat, dog]."
-        )
-    return [name.strip() for name in names]
 
 
 def _entries(content: dict[str, Any], key: str) -> list[str]:

@@ -90,6 +90,22 @@ def test_two_formats_must_agree(tmp_path, label_format):
     assert find_layout(tmp_path / "labels.json")["train"].label_format == "coco"
 
 
+@every_format
+@pytest.mark.parametrize("kept", [0.0, 0.9])
+def test_format_that_cannot_be_read_does_not_give_way_to_another(tmp_path, label_format, kept):
+    damaged = label_files(write_set(tmp_path, label_format))[0]
+    put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + "?")
+    write_set(tmp_path, "cvat" if label_format == "coco" else "coco")
+    with pytest.raises(UserError, match=damaged.name):
+        find_layout(tmp_path)
+
+
+def test_other_programs_files_that_do_not_parse_are_no_second_format(tmp_path):
+    put(write_set(tmp_path, "voc") / "metadata.json", '{"a": 1}\n{"a": 2}\n')
+    put(tmp_path / "deploy.yaml", "namespace: {{ x }\n")
+    assert find_layout(tmp_path)["train"].label_format == "voc"
+
+
 @pytest.mark.parametrize("text", ["", "a photo of a cat"])
 def test_other_text_files_with_the_names_of_images_are_no_second_format(tmp_path, text):
     write_each(write_set(tmp_path, "coco"), ".txt", lambda name: text)

@@ -21,7 +21,7 @@ def shape(kind, *points, **more):
                 for n in (1, 20, 40)
             ],
             [(1, 2, 23, 9), (40, 2, 43, 9)],
-            None,
+            "joined to another",
         ),
         ([shape("point", [3, 4]), shape("point", [8, 9])], [], "'point', which gives no box"),
         ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__, not used"),

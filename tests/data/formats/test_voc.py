@@ -16,6 +16,7 @@ def read_with(root, objects):
     [
         (dict(train="a b", val="c", trainval="a b c", cat_train="a"), dict(train="ab", val="c")),
         (dict(trainval="a b", test="c"), dict(train="ab", val="ab", test="c")),
+        (dict(train="a b gone", val="c", test="secret"), dict(train="ab", val="c")),
     ],
 )
 def test_devkit_takes_its_splits_from_its_lists(tmp_path, lists, expected):
@@ -76,3 +77,17 @@ def test_dialects_give_the_same_box(tmp_path, objects):
 def test_bad_number_is_named(tmp_path):
     with pytest.raises(UserError, match=r"a\.xml: <ymin> of 'cat' is '2,5'"):
         read_with(tmp_path, voc_object("cat", (1, "2,5", 9, 8)))
+
+
+def test_lists_that_repeat_train_give_way_to_the_automatic_split(tmp_path):
+    write_images(tmp_path / "JPEGImages")
+    write_each(tmp_path / "Annotations", ".xml", voc_file)
+    for name in ("train", "val", "test", "trainval"):
+        put(tmp_path / f"ImageSets/Main/{name}.txt", "a\nb\nc\n")
+    assert [split.part for split in find_layout(tmp_path).values()] == ["train", "val"]
+
+
+def test_stale_tag_does_not_put_boxes_on_an_image_that_has_its_own(tmp_path):
+    put(write_set(tmp_path, "voc") / "gone.xml", voc_file("a.png"))
+    names = [image.name for image in find_layout(tmp_path)["train"].whole().read().images]
+    assert names.count("a.png") == 1 and "gone.png" in names

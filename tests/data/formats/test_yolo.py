@@ -156,3 +156,48 @@ def test_images_of_a_data_yaml_may_be_given(tmp_path):
     for images in (photos, photos.parent):
         data = find_layout(tmp_path / "set", images)["val"].read()
         assert (data.classes, targets(data)) == (CLASSES, TARGETS)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_export_without_images_finds_them_elsewhere(tmp_path, given):
+    write_each(tmp_path / "export/obj_train_data", ".txt", yolo_lines)
+    put(tmp_path / "export/obj.names", LINES)
+    put(tmp_path / "export/train.txt", listed("data/obj_train_data/{}"))
+    photos = write_images(tmp_path / "photos")
+    layout = find_layout(tmp_path / "export", photos) if given else find_layout(tmp_path)
+    assert targets(layout["train"].whole().read()) == TARGETS
+
+
+def test_unlabelled_split_takes_no_labels_from_another(tmp_path):
+    write_each(tmp_path / "labels/train", ".txt", yolo_lines)
+    for split in ("train", "test"):
+        write_images(tmp_path / "images" / split)
+    put(tmp_path / "data.yaml", "train: images/train\ntest: images/test\n" + NAMES)
+    assert not find_layout(tmp_path)["test"].read().class_counts().any()
+
+
+def test_labels_may_lie_partly_beside_their_images(tmp_path):
+    write_images(tmp_path / "images")
+    (write_each(tmp_path / "labels", ".txt", yolo_lines) / "a.txt").rename(
+        tmp_path / "images/a.txt"
+    )
+    put(tmp_path / "data.yaml", "train: images\n" + NAMES)
+    assert targets(find_layout(tmp_path)["train"].whole().read()) == TARGETS
+
+
+def test_images_of_a_folder_that_is_mostly_unlabelled_are_no_background(tmp_path):
+    put(write_images(tmp_path / "val") / "a.txt", yolo_lines("a.png"))
+    summary = check_data(find_layout(tmp_path)).summary()
+    assert "val 1 image," in summary and "do not list, not used: 3" in summary
+
+
+def test_lists_of_classes_must_agree_unless_one_is_darknets_own(tmp_path):
+    put(write_set(tmp_path / "day", "yolo") / "classes.txt", "cat\ndog")  # before the third was met
+    write_set(tmp_path / "night", "yolo")
+    assert find_layout(tmp_path)["train"].whole().read().classes == CLASSES
+    put(tmp_path / "day/new.txt", "dog\ncat").replace(tmp_path / "day/classes.txt")
+    with pytest.raises(UserError, match=r"night/classes.txt and .*day/classes.txt name the"):
+        find_layout(tmp_path)["train"].whole().read()
+    (tmp_path / "night/classes.txt").rename(tmp_path / "night/obj.names")
+    put(tmp_path / "night/coco.names", "person\nbicycle\ncar")
+    assert find_layout(tmp_path / "night")["train"].whole().read().classes == CLASSES
