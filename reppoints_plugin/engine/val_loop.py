@@ -17,8 +17,8 @@ from ..config.size import input_size
 from ..head.head import RepPointsHead
 from ..ops.devices import autocast
 from ..progress import Progress
-from .batching import run_in_passes
 from .loader import BatchReader
+from .passes import run_in_passes
 
 _PIXELS, _BATCH = 800 * 1344, 8  # a pass on a CPU has at most the pixels of one such image
 

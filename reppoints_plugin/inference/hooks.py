@@ -14,11 +14,11 @@ from PIL import Image
 from ..data.images import read_image
 from ..errors import UserError
 from ..registry import HOOKS
+from .adapters import from_instances
 from .drawing import draw
 from .inputs import common_folder
 from .merge import select
 from .pictures import check_targets, plan_pictures, save_picture
-from .tta import from_instances
 
 _WINDOW = "reppoints"
 

@@ -12,9 +12,9 @@ from ..data.tiles import as_tile
 from ..engine.val_loop import TestLoop, ValLoop
 from ..errors import UserError
 from ..registry import LOOPS
+from .adapters import to_instances
 from .detector import Detector
 from .torch_backend import TorchBackend
-from .tta import to_instances
 
 
 def with_tiles(config: Config, tile: int | None) -> None:

@@ -11,12 +11,13 @@ from mmengine.dataset import Compose, pseudo_collate
 from ..checkpoints.loading import Loaded
 from ..config.loading import inference_pipeline, is_type
 from ..config.size import input_size
-from ..engine.batching import run_in_passes
+from ..engine.passes import run_in_passes
 from ..errors import UserError
 from ..models.compiled import compile_model
 from ..ops.devices import autocast
+from .adapters import final_test_cfg, from_instances
 from .merge import Found
-from .tta import TTAModel, final_test_cfg, from_instances, tta_pipeline
+from .tta import TTAModel, tta_pipeline
 
 # On a CPU, a batch is no faster than its images one by one.
 _GPU_BATCH_SIZE = 8

@@ -5,10 +5,9 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
-from mmengine.config import Config, ConfigDict
+from mmengine.config import Config
 from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import nn
@@ -16,43 +15,14 @@ from torch import nn
 from ..config.flips import flips
 from ..config.loading import entries, is_type
 from ..errors import UserError
-from ..head.head import RepPointsHead
 from ..head.postprocess import suppress
 from ..registry import MODELS
-from .merge import Found, vote
+from .adapters import final_test_cfg, from_instances, to_instances
+from .merge import vote
 
 DEFAULT_FACTORS = (0.75, 1.0, 1.25)
 # Candidates vote from this score up, so that no score depends on the threshold for the results.
 _VOTE_THR = 0.01
-
-
-def from_instances(instances: InstanceData) -> Found:
-    """Turn mmdet's `pred_instances` into arrays."""
-    found = {
-        name: (values.float() if values.is_floating_point() else values).numpy(force=True)
-        for name, values in instances.items()
-    }
-    found["boxes"] = found.pop("bboxes")
-    return found
-
-
-def to_instances(found: Found) -> InstanceData:
-    """Turn arrays into mmdet's `pred_instances`."""
-    tensors = {name: torch.from_numpy(values) for name, values in found.items()}
-    return InstanceData(bboxes=tensors.pop("boxes"), **tensors)
-
-
-def final_test_cfg(model: Any) -> ConfigDict:
-    """The thresholds and suppression of a model's last stage. Refuses one that gives no points."""
-    if hasattr(model, "final_test_cfg"):
-        return model.final_test_cfg
-    head = getattr(model, "bbox_head", model)
-    if not isinstance(head, RepPointsHead):
-        raise UserError(
-            f"The model is built on mmdet's {type(head).__name__}, but predicting, --tta and "
-            "--tile need reppoints_plugin.RepPointsHead. `reppoints test` scores it without them."
-        )
-    return head.test_cfg
 
 
 @MODELS.register_module()

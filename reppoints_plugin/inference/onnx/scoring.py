@@ -12,9 +12,9 @@ from ...data.images import read_image
 from ...data.layout import Split
 from ...evaluation.metric import CocoMetric
 from ...progress import track
+from ..adapters import to_instances
 from ..ahead import ahead
 from ..detector import Detector, Prepared
-from ..tta import to_instances
 
 
 @contextmanager
