@@ -26,9 +26,14 @@ def tidy_console() -> Iterator[None]:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", category=UserWarning, module=r"mm(det|cv|engine)\.")
         warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+        warnings.filterwarnings("ignore", "IProgress not found")  # for a bar that we do not use
         if isinstance(sys.stdout, io.TextIOWrapper):
-            with suppress(OSError):  # its file was swapped for a pipe, as tools that capture do
-                usual = sys.stdout.errors
-                sys.stdout.reconfigure(errors="backslashreplace")
-                stack.callback(sys.stdout.reconfigure, errors=usual)
+            stack.callback(_set_errors, sys.stdout, sys.stdout.errors)
+            _set_errors(sys.stdout, "backslashreplace")
         yield
+
+
+def _set_errors(stream: io.TextIOWrapper, errors: str | None) -> None:
+    # The setting is made before a seek, which fails if a capturing tool put a pipe in its place.
+    with suppress(OSError):
+        stream.reconfigure(errors=errors)

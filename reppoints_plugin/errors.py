@@ -3,3 +3,7 @@
 
 class UserError(ValueError):
     """A mistake in the user's input. Its message names the file, the cause and the fix."""
+
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows the message alone, as the commands do."""
+        return [f"UserError: {self}"]

@@ -24,6 +24,8 @@ class Progress(tqdm):
 
     def __init__(self, iterable: Iterable | None = None, **options: Any) -> None:
         self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        if "ipykernel" in sys.modules:  # a notebook gives each burst on stderr a red block
+            options["file"] = sys.stdout
         pause = 0.5 if self.live else 15
         bar = "|{bar}|" if self.live else ""
         layout = "{desc}  " + bar + "{n_fmt}/{total_fmt}  {remaining} left{postfix}"

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..config.size import Size, describe_size
 from ..data.notes import counted
@@ -15,7 +16,7 @@ _CLASSES_IN_SUMMARY = 20
 
 @dataclass(frozen=True)
 class Run:
-    """A finished training run."""
+    """A finished training run. A notebook shows its summary."""
 
     work_dir: Path
     best: Path | None  # best.pth; None if the run had no validation
@@ -35,6 +36,9 @@ class Run:
         files = [names.BEST, names.LAST, names.METRICS, names.CURVES, names.CONFIG]
         log = f"{self.log.parent.name}/{self.log.name}"
         return "\n".join([*lines, _written(self.work_dir, [*files, log])])
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
 
 
 @dataclass(frozen=True)
