@@ -1,7 +1,6 @@
 """A detector's checkpoint: what it holds, and reading and writing one."""
 
 import io
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -113,8 +112,9 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
 
 
 def _todays_key(key: str) -> str:
-    """Drop the prefix of a parallel wrapper, and move the offset layers of early DCN backbones."""
-    return re.sub(r"\.conv2_offset\.", ".conv2.conv_offset.", key.removeprefix("module."))
+    """Drop the prefixes of wrappers, and move the offset layers of early DCN backbones."""
+    bare = key.replace("_orig_mod.", "").removeprefix("module.")
+    return bare.replace(".conv2_offset.", ".conv2.conv_offset.")
 
 
 def _not_finite(weights: dict[str, Tensor]) -> str | None:

@@ -93,6 +93,8 @@ def _cause(name: str, start: bytes, error: Exception) -> str:
         return "is an ONNX model. Here, give the .pth checkpoint that it was exported from."
     if name.endswith(".py"):
         return "is a config, but a checkpoint is needed here, such as a run's best.pth."
+    if start.startswith(b"version h"):
+        return "is a Git LFS pointer, and not the file itself. Run `git lfs pull`."
     pickled = start.startswith((b"PK", b"\x80")) and isinstance(error, pickle.UnpicklingError)
     if pickled and (named := re.search(r"GLOBAL (\S+)", str(error))):
         return (

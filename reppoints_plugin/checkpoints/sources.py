@@ -44,7 +44,7 @@ def locate(source: str | Path) -> Path:
     if source in PUBLISHED:
         return _from_url(PUBLISHED[source])
     if os.path.isdir(path):
-        raise UserError(f"{path}: is a folder. Give a checkpoint, such as {path / 'best.pth'}.")
+        raise UserError(f"{path}: is a folder. Give a checkpoint in it: best.pth or last.pth.")
     near = difflib.get_close_matches(source, PUBLISHED, n=1, cutoff=0.8)
     raise UserError(
         f"{source}: no such checkpoint. Give a .pth file such as a run's best.pth, a URL, or a "

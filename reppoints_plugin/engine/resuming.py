@@ -3,6 +3,7 @@
 import filecmp
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mmengine import dist
@@ -10,7 +11,7 @@ from mmengine.hooks import EarlyStoppingHook
 from mmengine.runner.checkpoint import weights_to_cpu
 
 from .. import __version__
-from ..checkpoints.files import Checkpoint
+from ..checkpoints.files import Checkpoint, read_checkpoint, write_checkpoint
 from ..checkpoints.loading import load_exactly
 from ..checkpoints.recipe import recipe_hooks, release
 from ..checkpoints.stored_config import to_plain
@@ -19,6 +20,7 @@ from ..config.loading import entries
 from ..config.size import describe_size, validated_size
 from ..data.provenance import data_change, fingerprint, trained_on, trained_on_of_format_1
 from ..errors import UserError
+from .run_folder import BEST, LAST, OWNER
 
 # What a run must keep to its end, and where a config has it.
 _SETTINGS: dict[str, Callable[[dict], Any]] = {
@@ -55,8 +57,6 @@ def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
 def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> dict[str, Any]:
     """The content of a checkpoint: tensors and plain data only. `position` has epoch and iter."""
     loop, steps = runner.train_loop, len(runner.train_dataloader)
-    # Only a row that was scored with these very weights says where to threshold them.
-    row: dict = next((r for r in runner.history if r["epoch"] * steps == position["iter"]), {})
     meta = dict(
         position,
         seed=runner.seed,
@@ -71,8 +71,9 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
         validation_pending=loop.validation_pending,
         epoch_losses=(dict(loop.losses.totals), loop.losses.steps),
     )
-    if "coco/score_thr" in row:
-        meta["score_thr"] = row["coco/score_thr"]
+    # Weights that are saved before their validation take the last one's, as the nearest there is.
+    if scored := [row for row in runner.history if "coco/bbox_mAP" in row]:
+        meta["score_thr"] = scored[-1].get("coco/score_thr")
     content = dict(state_dict=weights_to_cpu(runner.detector.state_dict()), meta=meta)
     if optimizer:
         content["optimizer"] = runner.optim_wrapper.state_dict()
@@ -121,6 +122,26 @@ def restore(runner: Any, checkpoint: Checkpoint) -> None:
     runner.set_randomness(**{**runner._randomness_cfg, "seed": meta["seed"]})
     loop.dataloader.batch_sampler.sampler.seed = meta["seed"]
     runner.say(f"Resuming {checkpoint.path} at step {loop.iter} of {loop.max_iters}.")
+    if checkpoint.config:  # for resolved_config.py, also if the command now leaves them out
+        runner.cfg.fine_tune_from = _first_weights(checkpoint.config)
+    if runner.rank == 0 and checkpoint.path.resolve().parent != runner.folder.resolve():
+        _bring_along(runner, checkpoint.path)
+
+
+def _bring_along(runner: Any, source: Path) -> None:
+    """Start a new folder with both checkpoints, which no later epoch may have cause to write."""
+    path = source.with_name(BEST)
+    best = read_checkpoint(path) if path.is_file() else None
+    runner.save(LAST)
+    if best and best.meta.get("history", [])[-1:] == [runner.best]:
+        write_checkpoint(runner.folder / BEST, best.content, OWNER)
+    elif runner.best:
+        runner.say(f"The best weights so far, of epoch {runner.best['epoch']}, are not in {path}.")
+
+
+def _first_weights(config: Any) -> str | None:
+    """The checkpoint that a run was told to start from."""
+    return config.get("fine_tune_from" if config.get("resume") else "load_from")
 
 
 def _changes(runner: Any, checkpoint: Checkpoint) -> str:
@@ -144,6 +165,8 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
         pairs |= {name: map(read, configs) for name, read in _SETTINGS.items()}
         if (seed := runner._randomness_cfg.get("seed")) is not None:
             pairs["the seed"] = meta["seed"], seed
+        if runner.cfg.get("fine_tune_from"):  # by its name, as it may have moved
+            pairs["--weights"] = (os.path.basename(str(_first_weights(c))) for c in configs)
     changes = [_change(name, *pair) for name, pair in pairs.items()]
     return "; ".join(filter(None, [_data_change(runner, checkpoint), *changes]))
 

@@ -107,6 +107,11 @@ class Runner(MMEngineRunner):
         """Train in a folder that holds no other run."""
         with self._running() as stack:
             source = run_folder.resume_source(self.folder, self._resume, self._load_from)
+            if all(processes.anywhere(source is None, source is not None)):
+                raise UserError(
+                    f"{self.folder}: only some machines have a last.pth there to resume. Copy the "
+                    "first machine's to the others."
+                )
             run_folder.refuse_overwrite(self.folder, source)
             if self.rank == 0:
                 stack.enter_context(run_folder.occupied(self.folder, source))
@@ -195,6 +200,21 @@ class Runner(MMEngineRunner):
         with building("optim_wrapper"):
             return super().build_optim_wrapper(optim.for_device(optim_wrapper, self.device))
 
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        """Build the schedule."""
+        with building("param_scheduler"):
+            return super().build_param_scheduler(scheduler)
+
+    def build_train_loop(self, loop: Any) -> Any:
+        """Build the training loop, with its loader."""
+        with building("train_cfg"):
+            return super().build_train_loop(loop)
+
+    def register_hook(self, *args: Any, **kwargs: Any) -> None:
+        """Build a hook, and add it."""
+        with building("hook"):
+            super().register_hook(*args, **kwargs)
+
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         """Fit the learning rate to the batch size, and the warm-up to the run's length."""
         if steps := shorten_warm_up(self.param_schedulers, self.max_iters):
@@ -265,6 +285,8 @@ def _own_parts(settings: dict[str, Any], device: torch.device) -> dict[str, Any]
     own = dict(settings)
     if isinstance(loop := own.get("train_cfg"), dict):
         require_epochs(loop)
+        if loop.get("val_interval", 1) < 1:
+            raise UserError("train_cfg.val_interval counts epochs. Give 1 or more.")
         own["train_cfg"] = {k: v for k, v in loop.items() if k != "by_epoch"} | dict(type=TrainLoop)
     for key, kind in (("val_cfg", ValLoop), ("test_cfg", TestLoop)):
         loop = own.get(key)

@@ -92,6 +92,7 @@ def test_no_changed_byte_anywhere_gives_other_content(seed):
         ("model.onnx", b"\x08\x08\x12\x07pytorch", "is an ONNX model"),
         ("renamed.pth", b"\x08\x08\x12\x07pytorch", "is an ONNX model"),
         ("config.py", b"custom_imports = None\nmodel = {}\n", "is a config"),
+        ("lfs.pth", b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
         ("notes.pth", b"cows\nsheep\n", "is not a PyTorch checkpoint"),
     ],
 )

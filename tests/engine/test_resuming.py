@@ -138,3 +138,41 @@ def test_a_run_with_no_record_of_its_data_is_judged_by_its_label_file(
     if relabelled:
         relabel(data, "train")
     assert main(train_command(data, folder, "--resume")) == (2 if relabelled else 0)
+
+
+def scoring(monkeypatch, *values):
+    scores = iter(values)
+    keys = "coco/bbox_mAP", "coco/score_thr"
+    monkeypatch.setattr(ValLoop, "run", lambda _: dict.fromkeys(keys, next(scores)))
+
+
+def test_a_stopped_run_has_the_latest_threshold_and_its_best_follows_it_to_a_new_folder(
+    shapes, tmp_path, monkeypatch, capsys
+):
+    scoring(monkeypatch, 0.4, 0.2, 0.1, 0.1)
+    at_call(monkeypatch, TrainLoop, "_step", 10, ctrl_c)
+    first, second, third = (tmp_path / name for name in "abc")
+    assert main(train_command(shapes, first, "--epochs", 3)) == 130
+    assert read_checkpoint(first / "last.pth").score_thr == 0.2
+    resume = "--epochs", 3, "--resume", first / "last.pth"
+    assert main(train_command(shapes, second, *resume)) == 0
+    assert_same_weights(second / "best.pth", first / "best.pth")
+    (first / "best.pth").unlink()
+    assert main(train_command(shapes, third, *resume)) == 0
+    assert "The best weights so far, of epoch 1, are not in" in capsys.readouterr().out
+
+
+def test_a_finished_run_resumes_into_a_whole_folder(shapes, finished_run, tmp_path):
+    assert main(train_command(shapes, tmp_path, "--resume", finished_run / "last.pth")) == 0
+    assert_same_weights(tmp_path / "last.pth", finished_run / "last.pth")
+
+
+def test_other_first_weights_are_refused(shapes, finished_run, checkpoint, tmp_path, capsys):
+    def train(*flags):
+        return main(train_command(shapes, tmp_path, "--epochs", 1, "--resume", *flags))
+
+    assert train("--weights", checkpoint) == train("--weights", checkpoint) == 0
+    assert train("--weights", finished_run / "best.pth") == 2
+    assert "--weights changed from model.pth to best.pth" in capsys.readouterr().err
+    assert train("--cfg-options", "from_scratch=False") == 0
+    assert str(checkpoint) in (tmp_path / "resolved_config.py").read_text()

@@ -1,6 +1,7 @@
 import copy
 import json
 import logging
+import re
 import signal
 from pathlib import Path
 
@@ -178,3 +179,19 @@ def test_a_gpu_gets_pinned_batches_and_resumes_on_a_cpu(shapes, tmp_path, monkey
     runner = runner_for(shapes, tmp_path, options | {"device": "cpu"})
     runner.train()
     assert [row["epoch"] for row in runner.history] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("train_cfg.val_interval=0", "Give 1 or more"),
+        ("train_cfg.max_epoch=3", "train_cfg cannot be built.*max_epoch"),
+        ("param_scheduler.0.type=Nope", "param_scheduler cannot be built: Nope"),
+        ("default_hooks.logger.type=Nope", "hook cannot be built: Nope"),
+    ],
+)
+def test_a_mistake_in_the_loop_a_schedule_or_a_hook_is_one_message(
+    shapes, tmp_path, capsys, option, message
+):
+    assert main(train_command(shapes, tmp_path, options=[option])) == 2
+    assert re.search(message, capsys.readouterr().err)

@@ -114,7 +114,6 @@ def test_sigterm_to_every_process_saves_the_step(shapes, tmp_path, monkeypatch):
     assert stop.value.args == (signal.SIGTERM,)
     saved = read_checkpoint(tmp_path / "last.pth")
     assert saved.meta["iter"] == 6
-    assert saved.score_thr is None  # these weights were not validated
     assert not multiprocessing.active_children()
 
 
