@@ -1,9 +1,13 @@
 """The options that `train` and `evaluate` share."""
 
 import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 
 from ..data.layout import Split, find_layout
@@ -36,6 +40,21 @@ def set_placement(
         config.device = str(device)
     if compile:
         config.compile = config.get("compile") or True
+
+
+@contextmanager
+def restoring_randomness() -> Iterator[None]:
+    """Undo a run's seeding, or a search that draws its next settings would draw the same ones."""
+    import torch
+
+    python, numpy = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    try:
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def find_data(data: str | Path | None, images: str | Path | None) -> dict[str, Split] | None:

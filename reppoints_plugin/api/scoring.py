@@ -22,13 +22,17 @@ from ..data.tiles import as_tile
 from ..errors import UserError
 from ..files import atomic_path, check_outputs, write_json
 from ..inference.onnx import is_onnx
-from .options import find_data, set_placement
+from .options import find_data, restoring_randomness, set_placement
 from .results import METRICS, PREDICTIONS, REPORT, Evaluation
 
 if TYPE_CHECKING:
     from ..checkpoints.files import Checkpoint
 
 _OWNER = "test"
+_TRAINING_ONLY = (
+    *("train_", "optim_wrapper", "param_scheduler", "auto_scale_lr", "from_scratch"),
+    *("load_from", "resume", "launcher", "work_dir"),
+)
 
 
 @tidy_console()
@@ -74,19 +78,21 @@ def evaluate(
     size = None if size is None else as_size(size)
     if isinstance(config, str | Path):
         find_config(config)
+    options = dict(cfg_options or {})
+    work_dir = work_dir or options.pop("work_dir", None)
     path, layout = locate(checkpoint), find_data(data, images)
     folder = Path(work_dir or _default_folder(checkpoint, path, split, tta, tile)).expanduser()
     check_outputs([folder / METRICS, folder / PREDICTIONS, folder / REPORT], _OWNER)
     check_outputs([out] if out else [], _OWNER)
     if is_onnx(path):
-        if layout is None or out or show or show_dir or cfg_options or launcher != "none":
+        if layout is None or out or show or show_dir or options or launcher != "none":
             raise UserError(
                 f"{path}: an ONNX file is scored with --data, and without --out, --show, "
                 "--show-dir, --cfg-options or --launcher. For those, give its checkpoint."
             )
-        options = dict(config=config, size=size, tile=tile, tta=tta)
-        options |= dict(device=device, amp=amp, compile=compile)
-        return _score_onnx(path, split_to_score(layout, split, None), folder, options)
+        flags: dict[str, Any] = dict(config=config, size=size, tile=tile, tta=tta)
+        flags |= dict(device=device, amp=amp, compile=compile)
+        return _score_onnx(path, split_to_score(layout, split, None), folder, flags)
 
     from ..checkpoints.files import read_checkpoint
     from ..checkpoints.stored_config import config_for
@@ -98,8 +104,10 @@ def evaluate(
     for key in ("val_evaluator", "test_evaluator"):  # a stored config has neither
         settings[key] = settings.get(key) or dict(type="CocoMetric")
     settings.test_cfg = settings.get("test_cfg") or dict(type="TestLoop")
-    options = dict(cfg_options or {})
     apply_options(settings, options)
+    unread = _TRAINING_ONLY if split == "val" and layout is None else (*_TRAINING_ONLY, "val_")
+    if ignored := [key for key in options if key.startswith(unread)]:
+        announce(f"Scoring does not read --cfg-options {', '.join(ignored)}.")
     if split == "val" and layout is None:
         _score_on_validation(settings)
         apply_options(settings, {key: options[key] for key in options if key.startswith("test_")})
@@ -203,6 +211,7 @@ def _outputs(folder: Path) -> dict[str, str]:
     return dict(predictions_file=str(folder / PREDICTIONS), report_file=str(folder / REPORT))
 
 
+@restoring_randomness()
 def _score(config: Config, out: str | Path | None, size: Any, notes: list[str]) -> Evaluation:
     from mmdet.evaluation import DumpDetResults
 

@@ -21,7 +21,7 @@ from ..data.layout import Split
 from ..data.provenance import follow_checkpoint, leak_warning
 from ..data.tiles import as_tile
 from ..errors import UserError
-from .options import find_data, require_whole, set_placement
+from .options import find_data, require_whole, restoring_randomness, set_placement
 from .results import Run
 
 if TYPE_CHECKING:
@@ -120,6 +120,7 @@ def train(
     return _run(config, started)
 
 
+@restoring_randomness()
 def _run(config: Config, started: float) -> Run:
     from ..engine.history import summary
     from ..engine.run_folder import BEST, LAST
@@ -133,7 +134,7 @@ def _run(config: Config, started: float) -> Run:
     runner.train()
     return Run(
         work_dir=folder,
-        best=folder / BEST if runner.best else None,
+        best=folder / BEST if (folder / BEST).exists() else None,
         last=folder / LAST,
         metrics=dict(summary(runner.history)),
         history=runner.history,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
+from ..config.data_setup import follow_crowding
 from ..config.flips import flips
 from ..config.loading import entries, is_type, load_config
 from ..config.size import input_size, set_size, validated_size
@@ -58,13 +59,15 @@ def config_for(
 ) -> Config:
     """Give the config to score or predict with: the named one, or else the checkpoint's own.
 
-    Either way it has the checkpoint's `flip` and `tile`, and `size` or else the validated size.
+    Either way it has the checkpoint's `flip`, `tile` and caps on detections, and `size` or else
+    the validated size.
     """
     settings = stored_config(checkpoint) if config is None else load_config(config)
     if run := checkpoint.run_config:
         if size is None and input_size(settings):
             size = validated_size(run)
         settings.flip, settings.tile = flips(run), run.get("tile")
+        follow_crowding(settings, 0, run)
     if size is not None:
         set_size(settings, size)
     return settings

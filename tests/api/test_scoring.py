@@ -1,8 +1,11 @@
 import html
 import json
+import random
 import shutil
 
+import numpy as np
 import pytest
+import torch
 from helpers import MICRO, untrained_checkpoint
 
 import reppoints_plugin as rp
@@ -89,3 +92,28 @@ def test_options_on_the_test_loader_hold_for_the_validation_split(finished_run, 
     report = rp.evaluate(best, split="val", cfg_options=options, work_dir=tmp_path)
     assert (report.images, report.size) == (5, (96, 96))
     assert "mine/bbox_mAP" in report.metrics
+
+
+def test_the_cap_of_a_crowded_training_set_holds_beside_a_config(tmp_path):
+    checkpoint = untrained_checkpoint(tmp_path / "model.pth", {"val_evaluator.max_detections": 300})
+    found = rp.Detector.load(checkpoint, MICRO, score_thr=0)(np.zeros((128, 128, 3), np.uint8))
+    assert 100 < len(found) <= 300
+
+
+def test_an_option_is_honoured_or_named(checkpoint, shapes, tmp_path, capsys):
+    options = {"work_dir": str(tmp_path), "val_dataloader.batch_size": 2, "load_from": "other.pth"}
+    assert rp.evaluate(checkpoint, shapes, cfg_options=options).work_dir == tmp_path
+    assert "not read --cfg-options val_dataloader.batch_size, load_from." in capsys.readouterr().out
+
+
+def test_the_callers_random_draws_go_on_as_if_nothing_had_run(shapes, tmp_path):
+    def draws(between):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(7)
+        between()
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    def both():
+        rp.evaluate(rp.train(MICRO, shapes, epochs=1, size=64, work_dir=tmp_path).best, shapes)
+
+    assert draws(both) == draws(lambda: None)
