@@ -70,6 +70,12 @@ def run(args: argparse.Namespace) -> int:
 
     if prediction.images or prediction.frames:
         print(_summary(prediction, detector.score_thr))
+        if prediction.full:
+            print(
+                f"The limit of {detector.backend.max_detections} detections was reached in "
+                f"{prediction.full} of the images, so objects may be missing. Use --tile, or a "
+                "config with a higher model.test_cfg.max_per_img."
+            )
         print(f"Detections: {args.out / PREDICTIONS}")
         if prediction.label_set:
             print(f"Labels: {args.out / prediction.label_set.index}")

@@ -18,6 +18,7 @@ class Backend(Protocol):
     tile: int | None
     score_thr: float | None  # the threshold with the best F1 on validation
     score_floor: float  # the config's threshold, at which AP is measured
+    max_detections: int | None  # the config's limit for an image, if it is known
     traces: bool  # whether detections have `initial_points` and `cells`
     batch_size: int  # a good one for the device
 

@@ -60,6 +60,7 @@ class Prediction:
         check_targets([*self.pictures.values(), out / PREDICTIONS], inputs.files, _OWNER)
 
         self.images = self.frames = 0
+        self.full = 0  # those that have as many detections as the model may give
         self.found: Counter[str] = Counter()  # detections by class name
         self.problems = list(inputs.problems)  # one message for each bad file
 
@@ -68,7 +69,7 @@ class Prediction:
 
         If the work stops early, the lists of results are written with what was finished.
         """
-        labelled = []
+        labelled, limit = [], None if detector.tile else detector.backend.max_detections
         try:
             with _json_list(self.out / PREDICTIONS) as append, closing(self._all(detector)) as done:
                 for saved in done:
@@ -76,6 +77,7 @@ class Prediction:
                     if saved.labelled:
                         labelled.append(saved.labelled)
                     self.found.update(found["label"] for found in saved.record["detections"])
+                    self.full += len(saved.record["detections"]) == limit
                     if saved.origin.frame is None:
                         self.images += 1
                     else:

@@ -36,6 +36,7 @@ class TorchBackend:
         self.device: torch.device = next(self.model.parameters()).device
         self.batch_size = 1 if self.device.type == "cpu" else _GPU_BATCH_SIZE
         self.score_floor: float = final_test_cfg(self.model).score_thr
+        self.max_detections: int | None = final_test_cfg(self.model).get("max_per_img")
         self._amp = amp
         detector = self.model.module if isinstance(self.model, TTAModel) else self.model
         self._pad_divisor: int = detector.data_preprocessor.pad_size_divisor

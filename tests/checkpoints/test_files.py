@@ -44,7 +44,10 @@ def test_an_mmdet_2_checkpoint_loads(tmp_path):
         "model.backbone.stage_with_dcn": (False, True, True, True),
     }
     today = weights(untrained_checkpoint(tmp_path / "today.pth", options))
-    old = {"module._orig_mod." + k.replace("conv2.conv_offset", "conv2_offset"): v for k, v in today.items()}
+    old = {
+        "module._orig_mod." + k.replace("conv2.conv_offset", "conv2_offset"): v
+        for k, v in today.items()
+    }
     assert any("conv2_offset" in key for key in old)
     content = dict(state_dict=old, meta=dict(CLASSES=CLASSES, config="raise SystemExit"))
     torch.save(content, tmp_path / "old.pth", _use_new_zipfile_serialization=False)

@@ -247,3 +247,11 @@ def test_sigterm_keeps_the_finished_results_and_the_command_runs_again(
     assert 0 < len(records(tmp_path / "out")) <= 7
     assert predict("in", "--out", "out") == 0
     assert len(records(tmp_path / "out")) == 9
+
+
+def test_images_that_reach_the_limit_on_detections_are_counted(predict, save, capsys):
+    save("a.png")
+    assert predict("a.png", "--out", "out", "--no-pictures") == 0
+    assert "limit of 8 detections was reached in 1 of" in capsys.readouterr().out
+    assert predict("a.png", "--out", "out", "--no-pictures", "--score-thr", "1") == 0
+    assert "limit" not in capsys.readouterr().out

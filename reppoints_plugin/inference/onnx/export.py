@@ -35,6 +35,7 @@ def export_onnx(loaded: Loaded, path: Path) -> int:
         size=input_size(loaded.config),
         tile=loaded.config.get("tile"),
         best_score_thr=loaded.score_thr,
+        max_per_img=loaded.model.bbox_head.test_cfg.max_per_img,
     )
     texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
     onnx.helper.set_model_props(model, texts)

@@ -35,6 +35,7 @@ class OnnxBackend:
             size, self.tile, score_thr = (
                 json.loads(stored.get(key, "null")) for key in ("size", "tile", "best_score_thr")
             )
+            self.max_detections = json.loads(stored.get("max_per_img", "null"))
             self.size = (int(size[0]), int(size[1])) if size else None
             self.score_thr = None if score_thr is None else float(score_thr)
             (floor,) = (tensor for tensor in graph.initializer if tensor.name == "score_thr")
