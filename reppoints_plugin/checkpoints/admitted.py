@@ -75,6 +75,7 @@ _RECIPE_PARTS = _PARTS | {
     "sampler": _PARTS["sampler"] | _names("DefaultSampler", "TileSampler"),
     "batch_sampler": _names("AspectRatioBatchSampler"),
     "optimizer": _names("SGD Adam AdamW", "Muon"),
+    "constructor": _names("DefaultOptimWrapperConstructor", "LayerDecay"),
     "clip_grad": {"norm", "value"},
     "param_scheduler": _names(
         "LinearLR ConstantLR MultiStepLR StepLR CosineAnnealingLR OneCycleLR"
@@ -100,7 +101,7 @@ def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> 
     """
     parts = _PARTS if trusted is None else _RECIPE_PARTS
     admitted = parts.get("loss" if "loss_" in place else place, ())
-    if place in ("resize_type", "ema_type") and str(value) not in admitted:
+    if place in ("resize_type", "ema_type", "constructor") and str(value) not in admitted:
         yield value
     elif isinstance(value, list | tuple):
         for item in value:

@@ -20,7 +20,13 @@ from .stored_config import INITIAL_WEIGHTS, disarm, to_plain
 RECIPE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("model", "param_scheduler", "auto_scale_lr", "custom_hooks"), ()),
     **dict.fromkeys(("flip", "tile", "from_scratch", "tta_scales"), ()),
-    "optim_wrapper": ("optimizer", "paramwise_cfg", "clip_grad", "accumulative_counts"),
+    "optim_wrapper": (
+        "optimizer",
+        "paramwise_cfg",
+        "clip_grad",
+        "accumulative_counts",
+        "constructor",
+    ),
     "train_cfg": ("max_epochs", "val_interval", "val_begin", "dynamic_intervals"),
     "train_dataloader": ("dataset", "batch_size", "sampler", "batch_sampler"),
     "val_dataloader": ("dataset",),
@@ -74,7 +80,9 @@ def _admit(saved: dict[str, Any], named: dict[str, Any], path: Path) -> None:
     trusted = list(entries(named))
     for key, parts in RECIPE.items():
         for place in parts or [key]:
-            value = ((saved.get(key) or {}) if parts else saved).get(place)
+            value, own = (((c.get(key) or {}) if parts else c).get(place) for c in (saved, named))
+            if value in (None, own):
+                continue
             disarm(value, trusted)
             for name in unadmitted(value, place, trusted):
                 raise UserError(

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from mmengine import dist
-from mmengine.hooks import EarlyStoppingHook, LoggerHook
+from mmengine.hooks import EarlyStoppingHook, EMAHook, LoggerHook
 from mmengine.runner import EpochBasedTrainLoop
 
 from ..errors import UserError
@@ -82,7 +82,8 @@ class TrainLoop(EpochBasedTrainLoop):
                 raise KeyboardInterrupt(self._signal)
         self.progress.clear()
         # Each process keeps its own batch-norm statistics. All must score those that are saved.
-        for buffer in runner.model.buffers():
+        averaged = [hook.ema_model for hook in runner.hooks if isinstance(hook, EMAHook)]
+        for buffer in (b for model in (runner.model, *averaged) for b in model.buffers()):
             dist.broadcast(buffer)
         runner.history.append(dict(epoch=self._epoch + 1, **self.losses.means()))
         self.losses = Losses()

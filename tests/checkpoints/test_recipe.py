@@ -105,6 +105,7 @@ def kept(config, options):
         {"train_pipeline.2": dict(type="RandomResize", resize_type="mine.Step")},
         {"custom_hooks": [dict(type="EMAHook", ema_type="mine.Step")]},
         {"optim_wrapper.optimizer.type": "mine.Step"},
+        {"optim_wrapper.constructor": "mine.Step"},
         {"param_scheduler.0.type": "mine.Step"},
         {"train_dataloader.sampler.type": "mine.Step"},
         {"train_dataloader.dataset": dict(type="mine.Step", dataset=dict(type="CocoDataset"))},
@@ -122,7 +123,6 @@ def test_files_imports_and_other_hooks_are_never_the_checkpoints():
     options = {
         "custom_imports": dict(imports=["mine"]),
         "custom_hooks": [dict(type="mine.Hook")],
-        "optim_wrapper.constructor": "mine.Constructor",
         "train_cfg.dataloader": dict(collate_fn="mine.collate"),
         "train_dataloader.collate_fn": "mine.collate",
         "train_dataloader.dataset": dict(type="mine.Dataset", ann_file="mine.json"),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from engine.runs import micro_with
 from helpers import assert_same_weights, train_command
 from mmengine import Config
 
@@ -78,7 +79,9 @@ def test_two_processes_train_and_score_an_odd_set_as_one_does(shapes, checkpoint
         "model.test_cfg.score_thr=0",
         f"load_from={checkpoint}",
     ]
-    command = train_command(data, folder, "--launcher", "pytorch", options=options)
+    averaging = "custom_hooks = [dict(type='EMAHook', momentum=0.5, update_buffers=True)]"
+    config = micro_with(tmp_path, averaging)
+    command = train_command(data, folder, "--launcher", "pytorch", options=options, config=config)
     screen = torchrun("train.py", *command[1:])
     assert screen.count("Trained 2 epochs") == screen.count("epoch 2/2  loss") == 1
     assert len(list(folder.glob("*/*.log"))) == 1
