@@ -72,11 +72,10 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
 def _admit(saved: dict[str, Any], named: dict[str, Any], path: Path) -> None:
     """Clear `saved` of files and of hooks that only watch, and refuse code that `named` lacks."""
     saved["custom_hooks"] = recipe_hooks(saved)
-    for source in (
-        s for config in (saved, named) for key in LOADERS for s in _sources(config, key)
-    ):
-        for name in source.keys() - {*_OF_A_DATASET}:
-            del source[name]
+    for loader in LOADERS:
+        for source in _sources(saved, loader) + _sources(named, loader):
+            for name in source.keys() - {*_OF_A_DATASET}:
+                del source[name]
     trusted = list(entries(named))
     for key, parts in RECIPE.items():
         for place in parts or [key]:

@@ -46,9 +46,11 @@ _SETTINGS: dict[str, Callable[[dict], Any]] = {
 
 
 def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
-    """What a run's checkpoints record of its data, if it starts from `checkpoint`."""
+    """What a run's checkpoints record of its release and data, if it starts from `checkpoint`."""
     earlier = checkpoint.trained_on if checkpoint else None
     return dict(
+        # It stays the first, so that a run keeps its recipe however often it is resumed.
+        release=checkpoint.meta.get("release") if checkpoint and runner._resume else release(),
         trained_on=trained_on(runner.train_dataloader.dataset, earlier),
         validated_on=fingerprint(runner.val_dataloader.dataset) if runner.val_loop else None,
     )
@@ -61,7 +63,6 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
         position,
         seed=runner.seed,
         version=__version__,
-        release=release(),
         dataset_meta=dict(classes=runner.classes),
         plain_config=to_plain(runner.cfg._cfg_dict),
         cfg=runner.config_text,  # for mmdet's DetInferencer; this package never reads it

@@ -15,6 +15,7 @@ from reppoints_plugin.checkpoints.stored_config import to_plain
 from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config, shipped_configs
 from reppoints_plugin.engine.train_loop import TrainLoop
+from reppoints_plugin.engine.val_loop import ValLoop
 
 OTHER_RECIPE = """
 train_pipeline = list(_base_.train_pipeline)
@@ -61,6 +62,8 @@ def test_a_run_ends_under_its_own_recipe(shapes, tmp_path, monkeypatch, capsys, 
     assert main(resume) == 2  # within a release, it is the user who changed the config
     assert "custom_hooks changed" in capsys.readouterr().err
     from_another_release(broken)
+    at_call(monkeypatch, ValLoop, "run", 1, stop)
+    assert main(resume) == 130  # so the next one reads a checkpoint that this release wrote
     assert main(resume) == 0
     assert "keeps its own recipe" in capsys.readouterr().out
     for name in ("last.pth", "best.pth"):
