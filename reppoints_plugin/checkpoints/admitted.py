@@ -43,7 +43,7 @@ _PARTS = {
     "backbone": _names(
         "ResNet ResNetV1d ResNeXt Res2Net ResNeSt RegNet HRNet MobileNetV2 EfficientNet Darknet "
         "CSPDarknet CSPNeXt SwinTransformer PyramidVisionTransformer PyramidVisionTransformerV2",
-        "TimmBackbone",
+        "TimmBackbone VitPyramid",
     ),
     "neck": _names("FPN PAFPN HRFPN BFP ChannelMapper CSPNeXtPAFPN YOLOXPAFPN"),
     "bbox_head": _names(
@@ -109,7 +109,7 @@ def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> 
     elif isinstance(value, dict) and value not in (trusted or ()):
         if "type" in value and str(value["type"]) not in admitted:
             yield value["type"]
-        if value.get("type") == "reppoints_plugin.TimmBackbone":
+        if value.get("type") in ("reppoints_plugin.TimmBackbone", "reppoints_plugin.VitPyramid"):
             yield from _unadmitted_for_timm(value)
         for key, item in value.items():
             yield from unadmitted(item, str(key), trusted)

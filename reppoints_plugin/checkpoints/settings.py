@@ -8,7 +8,8 @@ from mmengine.config import Config
 
 from ..config.loading import is_type
 from ..head.head import RepPointsHead
-from ..models.timm_backbone import RESNET_KEYS, TimmBackbone
+from ..models.timm_backbone import RESNET_KEYS
+from ..models.timm_model import TimmModel
 from .files import Checkpoint
 
 _PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
@@ -48,7 +49,7 @@ def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Diff
         if not (isinstance(before, dict) and isinstance(now, dict)):
             continue
         defaults = _defaults(type(built))
-        if isinstance(built, TimmBackbone):  # it hands on options that its signature lacks
+        if isinstance(built, TimmModel):  # it hands on options that its signature lacks
             defaults |= dict.fromkeys({*before, *now} - {*RESNET_KEYS, *defaults})
         if part == "bbox_head":  # left out, the strides are measured
             defaults["point_strides"] = getattr(built, "point_strides", None)

@@ -1,17 +1,16 @@
 """Any timm model that gives feature maps, as an mmdet backbone."""
 
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import torch
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
 from ..registry import MODELS
 from .antialias import ResizeByMatrices
+from .timm_model import TimmModel, cells
 
 STRIDES = (4, 8, 16, 32)
 # What a config that inherits a ResNet still holds when it names this backbone without `_delete_`.
@@ -19,16 +18,14 @@ RESNET_KEYS = ("depth", "num_stages", "out_indices", "frozen_stages", "norm_cfg"
 
 
 @MODELS.register_module()
-class TimmBackbone(BaseModule):
+class TimmBackbone(TimmModel):
     """Gives four maps (B, C, H, W) at strides 4, 8, 16 and 32, like a ResNet, at any input size.
 
     A stride that the model lacks, as most do in a plain ViT, is resampled from the nearest one.
 
     Args:
-        model_name: a timm name, with or without a tag, such as 'convnext_tiny.fb_in1k'.
-        pretrained: download that name's weights when training starts.
         norm_eval: keep the pretrained batch-norm statistics, as small batches need.
-        options: passed to `timm.create_model`, such as `drop_path_rate`.
+        model_name, pretrained, options: see `TimmModel`.
 
     Attributes:
         multiple: the input is padded to a multiple of this, for attention in fixed blocks.
@@ -48,11 +45,9 @@ class TimmBackbone(BaseModule):
         if "depth" in options and "num_stages" in options:
             options = {key: value for key, value in options.items() if key not in RESNET_KEYS}
             init_cfg = None
-        super().__init__(init_cfg)
-        self.model_name, self.options = model_name, options
-        self.pretrained = pretrained
+        super().__init__(model_name, pretrained, init_cfg, options)
         self.norm_eval = norm_eval and pretrained  # random weights have no statistics to keep
-        self.model = self._build()
+        self._adopt(self._build())
         reductions = self.model.feature_info.reduction()
         # Of the maps that are equally near a stride, the deepest.
         self.sources = [
@@ -61,13 +56,7 @@ class TimmBackbone(BaseModule):
         ]
         self.resampled = [reductions[i] != s for i, s in zip(self.sources, STRIDES, strict=True)]
         self.gives_nhwc = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
-        settings = self.model.pretrained_cfg
-        self.normalisation = {key: [255 * v for v in settings[key]] for key in ("mean", "std")}
         _subsample_before_narrow_convolutions(self.model)
-        for module in self.model.modules():
-            if getattr(module, "dynamic_img_pad", False):
-                # timm's own rounds with math.ceil, which fixes the input size in an export.
-                module.dynamic_feat_size = partial(_patch_grid, module.patch_size)
 
         self.multiple, self.window, self.margin, self.uneven = 1, 0, 0, False
         self.eval()
@@ -76,20 +65,11 @@ class TimmBackbone(BaseModule):
         self.train()
 
     def _create(self, **options: Any) -> Any:
-        try:
-            import timm
-        except ImportError as error:
-            raise UserError("TimmBackbone needs timm. Run `pip install timm`.") from error
-        return timm.create_model(self.model_name, features_only=True, **options, **self.options)
+        return super()._create(features_only=True, **options)
 
     def _build(self) -> Any:
-        try:
+        with self._making("feature maps"):
             model = self._create()
-        except (RuntimeError, TypeError, AssertionError, AttributeError, LookupError) as error:
-            raise UserError(
-                f"timm cannot make feature maps from {self.model_name!r}: {error}. "
-                "`timm.list_models(pretrained=True)` lists the names."
-            ) from error
         # Transformers insist on their training size unless they are told otherwise.
         given, modules = self.options, list(model.modules())
         if any(hasattr(module, "dynamic_img_size") for module in modules):
@@ -125,24 +105,6 @@ class TimmBackbone(BaseModule):
             f"its own size of {side} pixels ({type(cause).__name__}: {cause}). Choose another."
         ) from cause
 
-    def init_weights(self) -> None:
-        """Load the pretrained weights. Doing so only here keeps prediction offline."""
-        if self.init_cfg:
-            super().init_weights()
-        elif self.pretrained:
-            name = self.model.pretrained_cfg.get("hf_hub_id") or self.model_name
-            try:
-                published = self._create(pretrained=True)
-            except Exception as error:  # the hub's client and its HTTP library share no base class
-                raise UserError(
-                    f"{name}: the pretrained weights could not be downloaded from huggingface.co "
-                    f"({type(error).__name__}). Check the name and the connection. For an offline "
-                    f"machine, run `hf download {name}` elsewhere and copy ~/.cache/huggingface "
-                    "over. To train from scratch, add `--cfg-options "
-                    "model.backbone.pretrained=False`."
-                ) from error
-            self.model.load_state_dict(published.state_dict())
-
     def train(self, mode: bool = True) -> "TimmBackbone":
         """Switch mode, leaving batch norm in evaluation if `norm_eval` is set."""
         super().train(mode)
@@ -164,15 +126,15 @@ class TimmBackbone(BaseModule):
     def _padded_maps(self, images: Tensor) -> list[Tensor]:
         """Pad the images as the model needs, and cut each map back to the images' own cells."""
         margin, size = self.margin, images.shape[2:]
-        bottom, right = (_cells(n + 2 * margin, self.multiple) * self.multiple - n for n in size)
+        bottom, right = (cells(n + 2 * margin, self.multiple) * self.multiple - n for n in size)
         padded = F.pad(images, (margin, right - margin, margin, bottom - margin))
         maps = []
         for level, stride in zip(self._maps(padded), STRIDES, strict=True):
             sides: list[int] = []
             for dim in (3, 2):
-                lost = _cells(padded.shape[dim], stride) - level.shape[dim]  # half on each side
+                lost = cells(padded.shape[dim], stride) - level.shape[dim]  # half on each side
                 before = lost // 2 - margin // stride
-                sides += [before, _cells(images.shape[dim], stride) - level.shape[dim] - before]
+                sides += [before, cells(images.shape[dim], stride) - level.shape[dim] - before]
             maps.append(F.pad(level, sides))  # negative padding crops
         return maps
 
@@ -184,7 +146,7 @@ class TimmBackbone(BaseModule):
             if self.window:
                 level = _join(level, images.shape[2] // self.window, images.shape[3] // self.window)
             if resample or self.window:
-                size = [_cells(length, stride) for length in images.shape[2:]]
+                size = [cells(length, stride) for length in images.shape[2:]]
                 level = F.interpolate(level, size, mode="bilinear")
             maps.append(level)
         return maps
@@ -192,14 +154,6 @@ class TimmBackbone(BaseModule):
 
 def _ratio(a: float, b: float) -> float:
     return max(a / b, b / a)
-
-
-def _cells(length: int, stride: int) -> int:
-    return (length + stride - 1) // stride
-
-
-def _patch_grid(patch: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
-    return _cells(size[0], patch[0]), _cells(size[1], patch[1])
 
 
 def _split(images: Tensor, side: int) -> Tensor:

@@ -1,0 +1,57 @@
+"""Scale and crop augmentation that leaves the size of a batch as it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from mmcv.image import rescale_size
+from mmcv.transforms import BaseTransform
+from mmdet.structures.bbox import autocast_box_type
+
+from ..registry import TRANSFORMS
+
+MIN_VISIBLE = 0.25  # the share of a cut object's box from which it is still learned
+_GREY = 114
+
+
+@TRANSFORMS.register_module()
+class RandomZoom(BaseTransform):
+    """Gives an image of the size that `Resize` would, in which the photo is zoomed and shifted.
+
+    A larger photo is cut at a random place, and a smaller one lies at a random place on grey.
+    An object that is mostly cut off is ignored, and so is neither a positive nor background.
+
+    Args:
+        scale: the (long, short) sides to fit, as for `Resize` with `keep_ratio`.
+        ratio_range: the least and the most zoom. Its logarithm is drawn evenly.
+    """
+
+    def __init__(self, scale: Sequence[int], ratio_range: Sequence[float] = (0.7, 1.5)) -> None:
+        self.scale, self.ratio_range = tuple(scale), tuple(ratio_range)
+
+    @autocast_box_type()
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        own = np.array(results["img"].shape[1::-1])  # all sizes here are (width, height)
+        size = np.array(rescale_size(tuple(own), self.scale))
+        zoom = np.exp(np.random.uniform(*np.log(self.ratio_range)))
+        zoomed = np.rint(size * zoom).astype(int).clip(min=1)
+        shift = np.rint(np.random.rand(2) * (size - zoomed)).astype(int)
+
+        photo = cv2.resize(results["img"], zoomed.tolist())
+        (x1, y1), (x2, y2) = shift.clip(min=0), np.minimum(shift + zoomed, size)
+        canvas = np.full((size[1], size[0], 3), _GREY, photo.dtype)
+        canvas[y1:y2, x1:x2] = photo[y1 - shift[1] : y2 - shift[1], x1 - shift[0] : x2 - shift[0]]
+        factor = tuple((zoomed / own).tolist())
+        results.update(img=canvas, img_shape=canvas.shape[:2], scale_factor=factor)
+
+        boxes = results["gt_bboxes"]
+        boxes.rescale_(factor)
+        boxes.translate_(shift.tolist())
+        whole = boxes.areas
+        boxes.clip_(canvas.shape[:2])
+        visible = (boxes.areas / whole).numpy()
+        results["gt_ignore_flags"] = results["gt_ignore_flags"] | (visible < MIN_VISIBLE)
+        for key in ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags"):
+            results[key] = results[key][visible > 0]
+        return results
