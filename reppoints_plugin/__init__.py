@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .inference.results import Detections
     from .models.detector import RepPointsDetector
     from .models.timm_backbone import TimmBackbone
+    from .models.vit_pyramid import VitPyramid
 
 __all__ = [
     "Detections",
@@ -27,6 +28,7 @@ __all__ = [
     "RepPointsHead",
     "TimmBackbone",
     "UserError",
+    "VitPyramid",
     "evaluate",
     "train",
 ]
@@ -47,6 +49,7 @@ _HOMES = {
     "Runner": ".engine.runner",  # mmdet's train script looks for a `runner_type` here
     "TimmBackbone": ".models.timm_backbone",
     "UserError": ".errors",
+    "VitPyramid": ".models.vit_pyramid",
     "evaluate": ".api",
     "train": ".api",
 }

@@ -1,7 +1,7 @@
 # MobileNetV3-Large from timm, for a CPU. Its small filters take no weight decay.
 _base_ = [
     "../_base_/models/finetune-tiny_r18.py",
-    "../_base_/data/own_416.py",
+    "../_base_/data/own_512.py",
     "../_base_/recipes/finetune_muon.py",
     "../_base_/runtime.py",
 ]

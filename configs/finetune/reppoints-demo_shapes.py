@@ -14,4 +14,5 @@ model = dict(
         in_channels=32, feat_channels=32, point_feat_channels=32, stacked_convs=2, norm_cfg=norm_cfg
     ),
 )
+train_cfg = dict(max_epochs=12)
 optim_wrapper = dict(paramwise_cfg=None)  # nothing is pretrained, so Muon takes every layer

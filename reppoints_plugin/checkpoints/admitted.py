@@ -30,7 +30,8 @@ _TEST_STEPS = {"mmcv.LoadImageFromFile"} | _names(
 _TRAINING_STEPS = _names(
     "RandomFlip RandomResize RandomChoiceResize RandomChoice RandomApply RandomCrop RandomAffine "
     "MinIoURandomCrop Expand Mosaic CachedMosaic MixUp CachedMixUp PhotoMetricDistortion "
-    "YOLOXHSVRandomAug FilterAnnotations"
+    "YOLOXHSVRandomAug FilterAnnotations",
+    "RandomZoom",
 )
 
 # By the key that holds the part. No argument of these reads a file or uses the network, once

@@ -10,6 +10,9 @@ from .loading import entries, is_type
 WARM_UP_SHARE = 0.2  # of all steps, at most
 # The arguments of PipelineSwitchHook, YOLOXModeSwitchHook and EMAHook.
 _EPOCHS_IN_HOOKS = {"switch_epoch", "num_last_epochs", "begin_epoch"}
+_EPOCHS_IN_SCHEDULERS = {"end", "T_max", "step_size", "milestones"}
+USUAL_EPOCHS, MOST_EPOCHS = 12, 100
+_IMAGES_IN_A_RUN = 7200
 
 
 def require_epochs(train_cfg: dict) -> None:
@@ -18,10 +21,23 @@ def require_epochs(train_cfg: dict) -> None:
         raise UserError("train_cfg: runs count in epochs. Use type='EpochBasedTrainLoop'.")
 
 
+def default_epochs(config: Config, images: int) -> int:
+    """The length of a run whose `max_epochs` is None: a smaller set is passed over more often.
+
+    A schedule or a hook that names epochs of its own was written for the usual length.
+    """
+    schedulers = (s for s in entries(config.get("param_scheduler")) if s.get("by_epoch", True))
+    if any(scheduler.keys() & _EPOCHS_IN_SCHEDULERS for scheduler in schedulers) or any(
+        hook.keys() & _EPOCHS_IN_HOOKS for hook in entries(config.get("custom_hooks"))
+    ):
+        return USUAL_EPOCHS
+    return min(max(round(_IMAGES_IN_A_RUN / images), USUAL_EPOCHS), MOST_EPOCHS)
+
+
 def set_epochs(config: Config, epochs: int) -> None:
     """Change the run's length, and move everything that is counted in epochs along with it."""
     require_epochs(config.train_cfg)
-    before = config.train_cfg.max_epochs
+    before = config.train_cfg.max_epochs or USUAL_EPOCHS
     ratio = epochs / before
     config.train_cfg.max_epochs = epochs
     for scheduler in entries(config.get("param_scheduler")):

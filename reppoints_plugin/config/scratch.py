@@ -21,10 +21,12 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
         return ""
     changes = []
     paramwise = config.optim_wrapper.get("paramwise_cfg") or {}
-    own = (paramwise.get("custom_keys") or {}).get("backbone") or {}
+    keys = paramwise.get("custom_keys") or {}
+    own = keys.get("backbone") or keys.get("backbone.model") or {}
     if own.get("lr_mult") in SHIPPED_SHARES:
         del own["lr_mult"]
         own.pop("orthogonal", None)
+        paramwise.pop("layer_decay", None)
         changes.append("the full rate")
     if backbone.get("frozen_stages", -1) >= 0 and not is_type(backbone, "TimmBackbone"):
         backbone["frozen_stages"] = -1
@@ -41,7 +43,7 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
 
 
 def _is_pretrained(backbone: Any) -> bool:
-    if is_type(backbone, "TimmBackbone"):
+    if is_type(backbone, "TimmBackbone") or is_type(backbone, "VitPyramid"):
         return bool(backbone.get("pretrained", True) or backbone.get("checkpoint_path"))
     loads = any("checkpoint" in entry for entry in entries(backbone.get("init_cfg")))
     return loads or bool(backbone.get("pretrained"))

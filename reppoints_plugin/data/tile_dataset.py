@@ -10,9 +10,9 @@ from mmengine.dataset import BaseDataset, Compose, DefaultSampler
 
 from ..registry import DATA_SAMPLERS, DATASETS
 from .tiles import clip_to
+from .zoom import MIN_VISIBLE
 
 _BACKGROUND = 0.1  # tiles at random places, for each tile that holds objects
-_MIN_VISIBLE = 0.25  # the share of a cut object's box from which it is still learned
 _MIN_SIDE = 0.02  # the share of a large image's side from which an object is learned in the whole
 _OPEN_IMAGES = 8  # how many images are drawn from at a time, and kept decoded
 
@@ -88,7 +88,7 @@ def _cropped(loaded: dict[str, Any], window: np.ndarray, min_side: float = 0) ->
     parts = clip_to(boxes, window) - window[[0, 1, 0, 1]]
     sides = parts[:, 2:] - parts[:, :2]
     areas, full_areas = sides.prod(axis=1), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    unclear = (areas < _MIN_VISIBLE * full_areas) | (sides.max(axis=1) < min_side)
+    unclear = (areas < MIN_VISIBLE * full_areas) | (sides.max(axis=1) < min_side)
     instances = [
         dict(old, bbox=parts[i].tolist(), ignore_flag=int(old["ignore_flag"] or unclear[i]))
         for i, old in enumerate(loaded["instances"])

@@ -27,7 +27,7 @@ class RandomZoom(BaseTransform):
         ratio_range: the least and the most zoom. Its logarithm is drawn evenly.
     """
 
-    def __init__(self, scale: Sequence[int], ratio_range: Sequence[float] = (0.7, 1.5)) -> None:
+    def __init__(self, scale: Sequence[int], ratio_range: Sequence[float]) -> None:
         self.scale, self.ratio_range = tuple(scale), tuple(ratio_range)
 
     @autocast_box_type()

@@ -12,6 +12,7 @@ from mmengine import dist
 from mmengine.hooks import EarlyStoppingHook, EMAHook, LoggerHook
 from mmengine.runner import EpochBasedTrainLoop
 
+from ..config.schedule import default_epochs
 from ..errors import UserError
 from ..progress import Progress, clock
 from . import run_folder
@@ -27,8 +28,14 @@ _MAX_OVERFLOWS = 20  # fp16 losses in a row
 class TrainLoop(EpochBasedTrainLoop):
     """Every random draw follows from the seed and the step, so a resumed run repeats them all."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, runner: Any, dataloader: Any, max_epochs: int | None, **options: Any
+    ) -> None:
+        super().__init__(runner, dataloader, max_epochs or 1, **options)
+        if max_epochs is None:
+            epochs = default_epochs(runner.cfg, len(self.dataloader.dataset))
+            self._max_epochs = runner.cfg.train_cfg.max_epochs = epochs
+            self._max_iters = epochs * len(self.dataloader)
         self.reader = BatchReader(self.dataloader, self.dataloader.collate_fn)
         self.losses = Losses()
         self.validation_pending = False

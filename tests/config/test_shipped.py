@@ -96,11 +96,11 @@ def step_and_predict(config):
 
     assert model.train_step(batch(), optimiser)["loss"].isfinite()
     assert not torch.equal(before, model.bbox_head.reppoints_pts_init_out.weight)
-    pretrained = config.model.backbone.get("init_cfg") or "Timm" in config.model.backbone.type
+    pretrained = config.model.backbone.get("init_cfg") or "model_name" in config.model.backbone
     if pretrained and "Muon" in config.optim_wrapper.optimizer.type:
-        backbone = set(model.backbone.parameters())
+        backbone = set(getattr(model.backbone, "model", model.backbone).parameters())
         for group in optimiser.optimizer.param_groups:  # the head's rate would wipe a backbone
-            gentle = not group["orthogonal"] and group["lr"] < 2e-4
+            gentle = not group["orthogonal"] and group["lr"] < 3e-4
             assert gentle == (group["params"][0] in backbone)
     for settings in (model.bbox_head.test_cfg, model.final_test_cfg):
         settings.update(score_thr=-1, min_bbox_size=-1, nms_pre=20)
@@ -114,7 +114,7 @@ def step_and_predict(config):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_trains_a_step_and_predicts(name):
     config = load_config(name)
-    if "Timm" in config.model.backbone.type:
+    if "model_name" in config.model.backbone:
         pytest.importorskip("timm")
     strides = step_and_predict(config).bbox_head.point_strides
     assert strides[:3] == ((4, 8, 16) if "stride4" in name else (8, 16, 32))

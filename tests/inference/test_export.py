@@ -12,7 +12,7 @@ from reppoints_plugin.inference.onnx.graph import WholeDetector
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-DINOV2 = dict(model_name="vit_small_patch14_reg4_dinov2", depth=3, embed_dim=24, num_heads=2)
+DINOV2 = dict(model_name="vit_small_patch14_reg4_dinov2", depth=4, embed_dim=24, num_heads=2)
 
 
 def export(checkpoint):
@@ -79,8 +79,9 @@ def test_no_detections_give_empty_arrays(tmp_path):
             "model.backbone.stage_with_dcn": (False, False, False, True),
         },
         {"model.backbone": dict(_delete_=True, type="reppoints_plugin.TimmBackbone", **DINOV2)},
+        {"model.backbone": dict(_delete_=True, type="reppoints_plugin.VitPyramid", **DINOV2)},
     ],
-    ids=["v2", "box baseline", "deformable backbone", "DINOv2"],
+    ids=["v2", "box baseline", "deformable backbone", "DINOv2", "ViT pyramid"],
 )
 def test_other_models_export(tmp_path, options):
     checkpoint = untrained_checkpoint(tmp_path / "m.pth", options)

@@ -4,7 +4,8 @@ _base_ = "./coco.py"
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True),
-    dict(type="Resize", scale=(1333, 800), keep_ratio=True),
+    dict(type="reppoints_plugin.RandomZoom", scale=(1333, 800), ratio_range=(0.7, 1.5)),
+    dict(type="YOLOXHSVRandomAug"),
     dict(type="RandomFlip", prob=0.5),
     dict(type="PackDetInputs"),
 ]

@@ -1,4 +1,4 @@
-# Your own images, which --data names, at 416 pixels.
+# Your own images, which --data names, at 416 pixels and with flips alone.
 _base_ = "./coco.py"
 
 train_pipeline = [

@@ -1,6 +1,7 @@
-# 12 epochs of Muon with a cosine decay, in batches of 4.
+# Muon with a cosine decay, in batches of 4.
 _base_ = "./sgd_1x.py"
 
+train_cfg = dict(max_epochs=None)  # it follows the size of the set
 optim_wrapper = dict(
     optimizer=dict(_delete_=True, type="reppoints_plugin.Muon", lr=1e-2, weight_decay=0.05),
     # The pretrained layers take AdamW, at 1e-4.
@@ -10,5 +11,5 @@ optim_wrapper = dict(
 auto_scale_lr = dict(base_batch_size=4)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.001, by_epoch=False, begin=0, end=100),
-    dict(type="CosineAnnealingLR", by_epoch=True, begin=0, end=12, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", by_epoch=True, convert_to_iter_based=True),
 ]

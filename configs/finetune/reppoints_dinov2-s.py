@@ -1,0 +1,17 @@
+# Our most accurate recipe for your own data: our best head on DINOv2-S, 512 pixels. Needs timm.
+_base_ = [
+    "../_base_/models/finetune_dinov2-s.py",
+    "../_base_/data/own_512.py",
+    "../_base_/recipes/finetune_muon.py",
+    "../_base_/runtime.py",
+]
+
+# The transformer's last block takes AdamW at 1e-4, and each earlier one less. The rest is new.
+optim_wrapper = dict(
+    constructor="reppoints_plugin.LayerDecay",
+    paramwise_cfg=dict(
+        _delete_=True,
+        layer_decay=0.85,
+        custom_keys={"backbone.model": dict(lr_mult=0.01, decay_mult=0, orthogonal=False)},
+    ),
+)
