@@ -236,7 +236,8 @@ def main() -> int:
         memory = torch.cuda.get_device_properties(device).total_memory if bench.real else 0
         workers = max(min((os.cpu_count() or 1) // 2, memory // (10 * 2**30)), 1)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            start: Callable = partial(pool.submit, quietly)
+            submit: Callable = pool.submit
+            start = partial(submit, quietly)
             peer = start(warm_up, bench, PEER, TASKS[0], 2)
             cases = [(task, batch) for task in TASKS for batch in bench.batches if bench.compiles]
             warming = [start(warm_up, bench, COMPILED, *case) for case in cases]
