@@ -1,4 +1,4 @@
-# ConvNeXt-T from timm. It learns at twice ResNet-50's rate, with drop path in place of decay.
+# ConvNeXt-T from timm. It has drop path in place of weight decay.
 _base_ = [
     "../_base_/models/finetune_r50.py",
     "../_base_/data/own_1333.py",
@@ -16,5 +16,5 @@ model = dict(
 )
 optim_wrapper = dict(
     optimizer=dict(lr=5e-3),  # as for reppoints_r50
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.02, decay_mult=0))),
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(decay_mult=0))),
 )

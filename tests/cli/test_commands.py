@@ -85,6 +85,16 @@ def test_sigterm_ends_a_command_as_ctrl_c_does(monkeypatch, capsys):
     assert signal.getsignal(signal.SIGTERM) == usual
 
 
+def test_a_reader_that_stops_reading_causes_no_traceback():
+    code = "from reppoints_plugin.cli import main; input(); main(['configs'])"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-u", "-c", code], **pipes) as process:
+        process.stdout.close()
+        process.stdin.write(b"\n")
+        process.stdin.close()
+        assert process.stderr.read() == b""
+
+
 def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
     screen = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
     monkeypatch.setattr(sys, "stdout", screen)
