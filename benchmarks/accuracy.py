@@ -23,7 +23,7 @@ RECIPES = {
     "adamw": "reppoints-v1-tiny_r18_adamw",
     "shipped": "reppoints-tiny_r18",
 }
-Scores = dict[str, dict[str, float]]  # by split, then by metric
+Scores = dict[str, dict[str, float]]  # by split, then by metric; and the length of the "run"
 
 
 def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
@@ -34,12 +34,13 @@ def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
         print(f"\n{folder}", flush=True)
         config = load_config(RECIPES.get(args.recipe, args.recipe))
         use_model(config, model)
-        config.train_cfg.val_interval = config.train_cfg.max_epochs
+        config.train_cfg.val_interval = sys.maxsize  # the last epoch alone
         resume = (folder / "last.pth").exists()
         run = rp.train(config, args.data, work_dir=folder, seed=seed, amp=args.amp, resume=resume)
         scores = dict(val=run.history[-1])
         if "test" in find_layout(args.data):
             scores["test"] = rp.evaluate(run.last, args.data, config=config, split="test").metrics
+        scores["run"] = dict(epochs=len(run.history), seconds=run.seconds)
         write_json(folder / "scores.json", scores, indent=2)
     return json.loads((folder / "scores.json").read_bytes())
 
@@ -68,10 +69,11 @@ def main() -> None:
         parser.error(f"{args.data} has no {args.split} split")
 
     results = {m: [train_and_score(args, m, seed) for seed in args.seeds] for m in args.models}
-    print(f"\n| {args.recipe}, {args.split} | AP | AP50 | AP small |\n|---|---|---|---|")
+    print(f"\n| {args.recipe}, {args.split} | AP | AP50 | AP small | training |\n{'|---' * 5}|")
     for model, runs in results.items():
         cells = (cell(runs, args.split, metric) for metric in ("mAP", "mAP_50", "mAP_s"))
-        print(f"| {model} | {' | '.join(cells)} |")
+        took = "{epochs} epochs, {seconds:.0f} s".format(**runs[0]["run"])
+        print(f"| {model} | {' | '.join(cells)} | {took} |")
 
 
 if __name__ == "__main__":

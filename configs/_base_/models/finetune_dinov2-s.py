@@ -1,4 +1,4 @@
-# Our best head for small sets, on a pyramid from DINOv2-S with 96 channels.
+# Our best head for small sets, on a pyramid from DINOv2-S with 64 channels.
 _base_ = "./finetune_r50.py"
 
 model = dict(
@@ -8,6 +8,6 @@ model = dict(
         model_name="vit_small_patch14_reg4_dinov2.lvd142m",
         frozen_stages=4,
     ),
-    neck=dict(out_channels=96, add_extra_convs="on_output"),
-    bbox_head=dict(in_channels=96, feat_channels=96, point_feat_channels=96),
+    neck=dict(out_channels=64, add_extra_convs="on_output"),
+    bbox_head=dict(in_channels=64, feat_channels=64, point_feat_channels=64),
 )
