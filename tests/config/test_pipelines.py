@@ -7,7 +7,7 @@ from reppoints_plugin.config.loading import load_config, shipped_configs
 from reppoints_plugin.config.pipelines import wire_pipelines
 from reppoints_plugin.errors import UserError
 
-TINY = "reppoints_plugin::finetune/reppoints-tiny_r18.py"
+TINY = "reppoints_plugin::finetune/reppoints-v1-tiny_r18.py"
 INSERT = "train_pipeline = _base_.train_pipeline\ntrain_pipeline.insert(2, dict(type='Color'))\n"
 WIRE = "train_dataloader = dict(dataset=dict(pipeline=train_pipeline))\n"
 BY_POSITION = "_base_.train_dataloader.dataset.pipeline[-2]['prob'] = 0.25\n"
@@ -70,17 +70,17 @@ def test_changing_both_copies_differently_is_refused(chain):
         load_config(chain(INSERT + BY_POSITION))
     options = {"train_pipeline.3.prob": 0.1, "train_dataloader.dataset.pipeline.3.prob": 0.2}
     with pytest.raises(UserError, match="both set, and differ"):
-        load_config("reppoints-tiny_r18", options)
+        load_config("reppoints-v1-tiny_r18", options)
 
 
 @pytest.mark.parametrize("key", ["test_pipeline", "val_dataloader.dataset.pipeline"])
 def test_scoring_follows_validation(key):
-    config = load_config("reppoints-tiny_r18", {f"{key}.1.scale": (224, 224)})
+    config = load_config("reppoints-v1-tiny_r18", {f"{key}.1.scale": (224, 224)})
     assert steps(config, "val")[1].scale == steps(config, "test")[1].scale == (224, 224)
 
 
 def test_an_edit_of_the_test_loader_leaves_validation_alone():
-    config = load_config("reppoints-tiny_r18", {"test_dataloader.dataset.pipeline.1.scale": 224})
+    config = load_config("reppoints-v1-tiny_r18", {"test_dataloader.dataset.pipeline.1.scale": 224})
     assert (steps(config, "val")[1].scale, steps(config, "test")[1].scale) == ((416, 416), 224)
 
 

@@ -30,10 +30,11 @@ def test_a_share_of_the_users_own_stays():
 )
 def test_weights_from_anywhere_stay_protected(options, has_weights):
     backbone, rates = fitted(options, has_weights=has_weights)
-    assert (backbone.frozen_stages, rates.lr_mult) == (1, 0.01)
+    assert (backbone.frozen_stages, rates.lr_mult) == (1, 0.02)
 
 
 def test_the_shares_are_those_of_the_shipped_configs():
     configs = [load_config(name) for name in shipped_configs() if "coco" not in name]
     rules = filter(None, (config.optim_wrapper.get("paramwise_cfg") for config in configs))
-    assert {rule.custom_keys.backbone.lr_mult for rule in rules} == set(SHIPPED_SHARES)
+    shares = {own.lr_mult for rule in rules for own in rule.custom_keys.values()}
+    assert shares == set(SHIPPED_SHARES)

@@ -6,7 +6,7 @@ from reppoints_plugin.errors import UserError
 
 
 def resized(steps, size):
-    config = load_config("reppoints-tiny_r18", dict(train_pipeline=steps))
+    config = load_config("reppoints-v1-tiny_r18", dict(train_pipeline=steps))
     set_size(config, size)
     return config.train_dataloader.dataset.pipeline
 
