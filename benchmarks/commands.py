@@ -202,7 +202,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--usual", type=int, default=50, help="images in the usual set")
     add("--images", type=int, default=1000, help="images in the comparison with mmdet")
-    add("--size", type=int, default=256, help="the input size of the parts mmdet and onnx")
+    add("--size", type=int, default=416, help="the input size of the parts mmdet and onnx")
     add(
         "--python",
         default=sys.executable,
