@@ -6,6 +6,7 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 
+train_cfg = dict(val_interval=2)
 # The transformer's last block takes AdamW at 1e-4, and each earlier one less. The rest is new.
 optim_wrapper = dict(
     constructor="reppoints_plugin.LayerDecay",

@@ -11,7 +11,7 @@ from reppoints_plugin.errors import UserError
 timm = pytest.importorskip("timm")
 DINOV2 = "vit_small_patch14_reg4_dinov2"
 SMALL = dict(depth=6, embed_dim=32, num_heads=2)
-SHRUNK = {f"model.backbone.{key}": value for key, value in SMALL.items()}
+SHRUNK = {f"model.backbone.{key}": value for key, value in dict(SMALL, frozen_stages=2).items()}
 
 
 def pyramid(name=DINOV2, **options):
@@ -69,7 +69,7 @@ def rates(config):
 
 
 def test_each_block_learns_more_slowly_than_the_next_and_new_layers_at_the_full_rate():
-    options = {"model.backbone.frozen_stages": 2, "optim_wrapper.paramwise_cfg.layer_decay": 0.5}
+    options = {"optim_wrapper.paramwise_cfg.layer_decay": 0.5}
     config = load_config("reppoints_dinov2-s", SHRUNK | options)
     found, full = rates(config), config.optim_wrapper.optimizer.lr
     top = found["model.norm.weight"]
