@@ -147,7 +147,8 @@ def write_models(folder: Path, photo: Path, size: int) -> tuple[Path, Path]:
     meta = dict(dataset_meta=dict(classes=list("abc")), plain_config=to_plain(ours._cfg_dict))
     checkpoint = folder / "model.pth"
     write_checkpoint(checkpoint, dict(state_dict=model.state_dict(), meta=meta))
-    last = float(Detector.load(checkpoint, device="cpu")(photo, score_thr=0).scores[DETECTIONS])
+    scores = Detector.load(checkpoint, device="cpu")(photo, score_thr=0).scores
+    last = float(scores[DETECTIONS - 1 : DETECTIONS + 1].mean())  # so that no score is a tie
     wanted, found = torch.tensor([SCORE_THR, last]).logit()
     head.reppoints_cls_out.bias.data += wanted - found
     write_checkpoint(checkpoint, dict(state_dict=model.state_dict(), meta=meta))
