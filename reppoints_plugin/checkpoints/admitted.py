@@ -10,6 +10,7 @@ from typing import Any
 
 from mmdet.models import losses
 
+from ..config.loading import is_from_timm
 from ..head.assigners import ASSIGNERS
 from ..models.timm_backbone import RESNET_KEYS
 
@@ -110,7 +111,7 @@ def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> 
     elif isinstance(value, dict) and value not in (trusted or ()):
         if "type" in value and str(value["type"]) not in admitted:
             yield value["type"]
-        if value.get("type") in ("reppoints_plugin.TimmBackbone", "reppoints_plugin.VitPyramid"):
+        if is_from_timm(value):
             yield from _unadmitted_for_timm(value)
         for key, item in value.items():
             yield from unadmitted(item, str(key), trusted)

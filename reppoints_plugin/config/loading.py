@@ -146,6 +146,11 @@ def is_type(entry: Mapping[str, Any], name: str) -> bool:
     return str(entry.get("type")).rpartition(".")[2] == name
 
 
+def is_from_timm(backbone: Mapping[str, Any]) -> bool:
+    """Whether a config entry is one of our backbones that hand their options to timm."""
+    return is_type(backbone, "TimmBackbone") or is_type(backbone, "VitPyramid")
+
+
 def use_own(value: Any, name: str) -> None:
     """Swap mmdet's class `name` for ours of that name, wherever `value` has it."""
     for entry in entries(value):
