@@ -1,12 +1,12 @@
-# Our most accurate recipe for your own data: our best head on DINOv2-S, 512 pixels. Needs timm.
+# Our most accurate recipe for your own data: our best head on DINOv2-S, 640 pixels. Needs timm.
 _base_ = [
     "../_base_/models/finetune_dinov2-s.py",
-    "../_base_/data/own_512.py",
+    "../_base_/data/own_640.py",
     "../_base_/recipes/finetune_muon.py",
     "../_base_/runtime.py",
 ]
 
-train_cfg = dict(val_interval=2)
+train_cfg = dict(val_interval=4)
 # The transformer's last block takes AdamW at 1e-4, and each earlier one less. The rest is new.
 optim_wrapper = dict(
     constructor="reppoints_plugin.LayerDecay",

@@ -10,7 +10,8 @@ from mmengine.config import Config
 
 from ..checkpoints.sources import locate
 from ..config import data_setup
-from ..config.flips import choose_flips, describe_augmentation, flips
+from ..config.augmentation import describe_augmentation
+from ..config.flips import choose_flips, flips
 from ..config.loading import apply_options, load_config
 from ..config.pipelines import name_pipelines
 from ..config.schedule import set_epochs

@@ -23,7 +23,7 @@ def _names(mmdet: str, ours: str = "") -> set[str]:
 
 _CONVOLUTIONS = _names("Conv Conv2d ConvWS ConvAWS Conv2dAdaptivePadding DCN DCNv2")
 _LOSSES = _names(" ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss")
-_ASSIGNERS = _names(" ".join([*ASSIGNERS, "TaskAlignedAssigner"]))
+_ASSIGNERS = _names(" ".join(ASSIGNERS))
 _TEST_STEPS = {"mmcv.LoadImageFromFile"} | _names(
     "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
     "LoadImageFromFile",

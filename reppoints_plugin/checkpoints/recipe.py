@@ -19,7 +19,7 @@ from .stored_config import INITIAL_WEIGHTS, disarm, to_plain
 # says where and how fast it runs, or what it logs, and is never taken from a checkpoint.
 RECIPE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("model", "param_scheduler", "auto_scale_lr", "custom_hooks"), ()),
-    **dict.fromkeys(("flip", "tile", "from_scratch", "tta_scales"), ()),
+    **dict.fromkeys(("flip", "mosaic", "tile", "from_scratch", "tta_scales"), ()),
     "optim_wrapper": (
         "optimizer",
         "paramwise_cfg",

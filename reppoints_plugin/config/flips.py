@@ -1,4 +1,4 @@
-"""Whether training mirrors its images, and what else it does to them."""
+"""Whether training mirrors its images."""
 
 import re
 from collections.abc import Sequence
@@ -40,15 +40,6 @@ def choose_flips(config: Any, classes: Sequence[str]) -> str:
         _remove_flips(config)
     config["flip"] = flips(config)
     return notice
-
-
-def describe_augmentation(config: Any) -> str:
-    """Name the training steps that do more than load, resize to one size and pack."""
-    datasets = reversed([e for e in entries(config["train_dataloader"]) if "pipeline" in e])
-    steps = [str(step["type"]).rpartition(".")[2] for d in datasets for step in d["pipeline"]]
-    names = [name for name in steps if not re.match("Load|Pack|Resize$|Pad$", name)]
-    hint = " (--no-flip turns mirroring off)" if flips(config) else ""
-    return f"Augmentation: {', '.join(dict.fromkeys(names)) or 'none'}{hint}."
 
 
 def _remove_flips(config: Any) -> None:

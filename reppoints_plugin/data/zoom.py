@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 from mmcv.image import rescale_size
 from mmcv.transforms import BaseTransform
-from mmdet.structures.bbox import autocast_box_type
+from mmdet.structures.bbox import BaseBoxes, autocast_box_type
 
 from ..registry import TRANSFORMS
 
 MIN_VISIBLE = 0.25  # the share of a cut object's box from which it is still learned
-_GREY = 114
+GREY = 114
 
 
 @TRANSFORMS.register_module()
@@ -36,22 +36,25 @@ class RandomZoom(BaseTransform):
         size = np.array(rescale_size(tuple(own), self.scale))
         zoom = np.exp(np.random.uniform(*np.log(self.ratio_range)))
         zoomed = np.rint(size * zoom).astype(int).clip(min=1)
-        shift = np.rint(np.random.rand(2) * (size - zoomed)).astype(int)
-
-        photo = cv2.resize(results["img"], zoomed.tolist())
-        (x1, y1), (x2, y2) = shift.clip(min=0), np.minimum(shift + zoomed, size)
-        canvas = np.full((size[1], size[0], 3), _GREY, photo.dtype)
-        canvas[y1:y2, x1:x2] = photo[y1 - shift[1] : y2 - shift[1], x1 - shift[0] : x2 - shift[0]]
         factor = tuple((zoomed / own).tolist())
+        photo = cv2.resize(results["img"], zoomed.tolist())
+        canvas = np.full((size[1], size[0], 3), GREY, photo.dtype)
+        results["gt_bboxes"].rescale_(factor)
+        visible = paste(photo, results["gt_bboxes"], canvas)
         results.update(img=canvas, img_shape=canvas.shape[:2], scale_factor=factor)
-
-        boxes = results["gt_bboxes"]
-        boxes.rescale_(factor)
-        boxes.translate_(shift.tolist())
-        whole = boxes.areas
-        boxes.clip_(canvas.shape[:2])
-        visible = (boxes.areas / whole).numpy()
         results["gt_ignore_flags"] = results["gt_ignore_flags"] | (visible < MIN_VISIBLE)
         for key in ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags"):
             results[key] = results[key][visible > 0]
         return results
+
+
+def paste(photo: np.ndarray, boxes: BaseBoxes, canvas: np.ndarray) -> np.ndarray:
+    """Draw a photo at a random place, move its boxes along, and give the share left of each."""
+    size, own = (np.array(image.shape[1::-1]) for image in (canvas, photo))
+    shift = np.rint(np.random.rand(2) * (size - own)).astype(int)
+    (x1, y1), (x2, y2) = shift.clip(min=0), np.minimum(shift + own, size)
+    canvas[y1:y2, x1:x2] = photo[y1 - shift[1] : y2 - shift[1], x1 - shift[0] : x2 - shift[0]]
+    boxes.translate_(shift.tolist())
+    whole = boxes.areas
+    boxes.clip_(canvas.shape[:2])
+    return (boxes.areas / whole).numpy()

@@ -4,15 +4,14 @@ import random
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from ..data.mosaic import mosaic
 from ..errors import UserError
-
-Job = tuple[tuple[int, ...], list[int]]  # the key of a batch's random draws, and its images
 
 _SETTINGS = (
     "num_workers",
@@ -22,6 +21,14 @@ _SETTINGS = (
     "pin_memory",
     "multiprocessing_context",
 )
+
+
+class Job(NamedTuple):
+    """All that decides one batch."""
+
+    key: tuple[int, ...]  # of its random draws
+    indices: list[int]
+    mosaic: float = 0  # the chance that a sample is joined with three others
 
 
 def reseed(*key: int) -> None:
@@ -84,16 +91,21 @@ class BatchReader:
 
 
 class _Batches(Dataset):
-    def __init__(self, dataset: Dataset, collate: Callable[[list], Any]) -> None:
+    def __init__(self, dataset: Any, collate: Callable[[list], Any]) -> None:
         self.dataset, self.collate = dataset, collate
 
     def __getitem__(self, job: Job) -> Any:
-        key, indices = job
-        reseed(*key)
+        reseed(*job.key)
         try:
-            return self.collate([self.dataset[index] for index in indices])
+            return self.collate([self._sample(index, job.mosaic) for index in job.indices])
         except UserError as error:  # raised in a worker, it would gain a traceback
             return error
+
+    def _sample(self, index: int, chance: float) -> Any:
+        if not (chance and np.random.rand() < chance):
+            return self.dataset[index]
+        others = np.random.randint(len(self.dataset), size=3).tolist()
+        return mosaic([self.dataset[each] for each in (index, *others)])
 
 
 def _unchanged(batch: Any) -> Any:

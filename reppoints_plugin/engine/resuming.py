@@ -15,6 +15,7 @@ from ..checkpoints.files import Checkpoint, read_checkpoint, write_checkpoint
 from ..checkpoints.loading import load_exactly
 from ..checkpoints.recipe import recipe_hooks, release
 from ..checkpoints.stored_config import to_plain
+from ..config.augmentation import mosaic_share
 from ..config.flips import flips
 from ..config.loading import entries
 from ..config.size import describe_size, validated_size
@@ -29,6 +30,7 @@ _SETTINGS: dict[str, Callable[[dict], Any]] = {
     "the size": lambda config: describe_size(validated_size(config)),
     "the tile size": lambda config: config.get("tile"),
     "flipping": flips,
+    "the share of mosaics": mosaic_share,
     "the optimiser": lambda config: config["optim_wrapper"].get("optimizer"),
     "paramwise_cfg": lambda config: config["optim_wrapper"].get("paramwise_cfg"),
     "clip_grad": lambda config: config["optim_wrapper"].get("clip_grad"),

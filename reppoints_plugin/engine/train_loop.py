@@ -12,16 +12,18 @@ from mmengine import dist
 from mmengine.hooks import EarlyStoppingHook, EMAHook, LoggerHook
 from mmengine.runner import EpochBasedTrainLoop
 
+from ..config.augmentation import mosaic_share
 from ..config.schedule import default_epochs
 from ..errors import UserError
 from ..progress import Progress, clock
 from . import run_folder
 from .history import Losses, best_row, describe
-from .loader import BatchReader, reseed
+from .loader import BatchReader, Job, reseed
 from .processes import anywhere
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SIGNAL_CHECK = 10  # steps between which several processes ask whether any was signalled
+_MOSAIC_EPOCHS = 0.85  # their share of a run, which ends on whole images like those of the test
 _MAX_OVERFLOWS = 20  # fp16 losses in a row
 
 
@@ -80,7 +82,10 @@ class TrainLoop(EpochBasedTrainLoop):
         self.progress.set_description_str(f"epoch {self._epoch + 1}/{self._max_epochs}", False)
         key = (runner.seed, runner.rank, self._epoch)
         reseed(*key)
-        jobs = [((*key, n, 0), batch) for n, batch in enumerate(self.dataloader.batch_sampler)]
+        in_mosaics = self._epoch < int(_MOSAIC_EPOCHS * self._max_epochs)
+        mosaic = mosaic_share(runner.cfg) if in_mosaics else 0
+        batches = enumerate(self.dataloader.batch_sampler)
+        jobs = [Job((*key, n, 0), batch, mosaic) for n, batch in batches]
         first = self.step_in_epoch
         for step, batch in enumerate(self.reader.read(jobs[first:]), start=first):
             reseed(*key, step, 1)

@@ -17,7 +17,7 @@ from ..config.size import input_size
 from ..head.head import RepPointsHead
 from ..ops.devices import autocast
 from ..progress import Progress
-from .loader import BatchReader
+from .loader import BatchReader, Job
 from .passes import run_in_passes
 
 _PIXELS, _BATCH = 800 * 1344, 8  # a pass on a CPU has at most the pixels of one such image
@@ -47,7 +47,7 @@ class TestLoop(mmengine.ValLoop):
         runner.call_hook(f"before_{self.stage}_epoch")
         runner.model.eval()
         plan = list(self.dataloader.batch_sampler)
-        jobs = [((runner.seed, *indices), indices) for indices in plan]
+        jobs = [Job((runner.seed, *indices), indices) for indices in plan]
         with Progress(desc="scoring", total=sum(map(len, plan)), disable=runner.rank > 0) as bar:
             for step, images in enumerate(self.reader.read(jobs)):
                 self._run_batch(step, images, plan[step])

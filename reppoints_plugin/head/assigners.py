@@ -10,6 +10,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .batching import blocks, group_argmax, may_count, take
 from .boxes import box_centres, box_sizes, contains, iou
@@ -22,11 +23,11 @@ NEGATIVE, IGNORED = -1, -2
 class Assigner(Protocol):
     """Works on the whole batch, a block of objects at a time, and reads no value on the host."""
 
-    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
         """Give `assigned_gt` (B, N): an object's index in its image, `NEGATIVE` or `IGNORED`.
 
         `priors` (B, N, 4) has a box for each cell. Those of cells past an image's own size, like
-        the boxes of padded objects, are all zero.
+        the boxes of padded objects, are all zero. `logits` (B, N, C) are the cells' classes so far.
         """
 
     def max_positives(self, grid: Grid) -> int | None:
@@ -66,7 +67,7 @@ class PointAssigner:
     def max_positives(self, grid: Grid) -> int:
         return self.pos_num
 
-    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
         centres, sizes = box_centres(targets.boxes), box_sizes(targets.boxes).clamp(min=1e-6)
         octave = (sizes / self.scale).log2().mean(dim=-1).trunc()
         gt_level = torch.zeros_like(targets.labels)
@@ -109,7 +110,7 @@ class MaxIoUAssigner:
     def max_positives(self, grid: Grid) -> None:
         return None
 
-    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
         priors = priors.movedim(-1, 0).contiguous().movedim(0, -1)  # spares `iou` a copy a block
         max_iou = priors.new_zeros(priors.shape[:2])
         best_gt = torch.zeros_like(max_iou, dtype=torch.long)
@@ -151,7 +152,7 @@ class ATSSAssigner:
     def max_positives(self, grid: Grid) -> int:
         return self.topk * len(grid.strides)
 
-    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
         own_cells, centres = grid.within(targets.pad_sizes), box_centres(priors)
         x, y = (torch.where(own_cells, axis, math.inf)[:, None] for axis in centres.unbind(-1))
         gt_x, gt_y = box_centres(targets.boxes)[:, :, None].unbind(-1)
@@ -177,6 +178,37 @@ class ATSSAssigner:
         return _resolve_conflicts(cells, scores, len(grid.centres))
 
 
+@dataclass(frozen=True)
+class TaskAlignedAssigner:
+    """An object takes its `topk` boxes by score^alpha * IoU^beta (Feng et al., 2021).
+
+    Those centred outside it are left out. Once many point sets fit an object, their overlap alone
+    would pick among them by chance, and the scores would have nothing to learn.
+    """
+
+    topk: int = 13
+    alpha: float = 1
+    beta: float = 6
+
+    def max_positives(self, grid: Grid) -> int:
+        return self.topk
+
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
+        count, best = len(grid.centres), []
+        for block in blocks(targets.boxes, count):
+            # As logarithms, which do not vanish for a faint score or a poor box.
+            scores = F.logsigmoid(take(logits.mT, targets.labels[:, block]))  # (B, g, N)
+            overlaps = iou(targets.boxes[:, block, None], priors[:, None]).log_()
+            aligned = self.alpha * scores + self.beta * overlaps
+            best.append(aligned.topk(min(self.topk, count)).indices)
+        cells = torch.cat(best, dim=1)  # (B, G, k)
+        boxes, gt_boxes = take(priors, cells), targets.boxes[:, :, None]
+        overlaps = iou(gt_boxes, boxes)
+        positive = contains(gt_boxes, box_centres(boxes)) & (overlaps > 0)
+        return _resolve_conflicts(cells, torch.where(positive, overlaps, -math.inf), count)
+
+
 ASSIGNERS: dict[str, type[Assigner]] = {
-    assigner.__name__: assigner for assigner in (PointAssigner, MaxIoUAssigner, ATSSAssigner)
+    assigner.__name__: assigner
+    for assigner in (PointAssigner, MaxIoUAssigner, ATSSAssigner, TaskAlignedAssigner)
 }

@@ -51,13 +51,13 @@ class Criterion(nn.Module):
 
         # Before any point has moved, a cell stands for a square around it.
         squares = torch.cat([grid.centres - unit / 2, grid.centres + unit / 2], dim=1)
-        assigned_gt = self.init_stage(grid, squares.expand(len(logits), -1, -1), targets)
+        assigned_gt = self.init_stage(grid, squares.expand(len(logits), -1, -1), logits, targets)
         pos = _Positives.of(assigned_gt, targets, self.init_stage.max_positives(grid, targets))
         boxes = pos.boxes(first.initial.flatten(0, 1).index_select(0, pos.inds), to_boxes)
         loss_init = pos.box_loss(self.loss_init, boxes, unit)
 
         with torch.no_grad():
-            assigned_gt = self.refine_stage(grid, to_boxes(first.initial), targets)
+            assigned_gt = self.refine_stage(grid, to_boxes(first.initial), logits, targets)
         pos = _Positives.of(assigned_gt, targets, self.refine_stage.max_positives(grid, targets))
         boxes = pos.boxes(refine(first, pos.inds), to_boxes)
 

@@ -57,11 +57,11 @@ class Stage:
         return None if each is None else max(each, self.share) * targets.valid.numel()
 
     @torch.no_grad()
-    def __call__(self, grid: Grid, priors: Tensor, targets: Targets) -> Tensor:
-        """Give `assigned_gt` (B, N), from a box (B, N, 4) for each cell."""
+    def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
+        """Give `assigned_gt` (B, N), from a box (B, N, 4) and logits (B, N, C) for each cell."""
         own_cells = grid.within(targets.pad_sizes)
         priors = torch.where(own_cells[..., None], priors, 0)
-        assigned_gt = self.assigner(grid, priors, targets)
+        assigned_gt = self.assigner(grid, priors, logits, targets)
         assigned_gt = torch.where(targets.valid.any(dim=1, keepdim=True), assigned_gt, NEGATIVE)
         limit = self.max_positives(grid, targets)
         if limit is not None and may_count(assigned_gt) and (assigned_gt >= 0).sum() > limit:

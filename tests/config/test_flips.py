@@ -1,6 +1,7 @@
 import pytest
 
-from reppoints_plugin.config.flips import choose_flips, describe_augmentation, mirrored_pair
+from reppoints_plugin.config.augmentation import describe_augmentation
+from reppoints_plugin.config.flips import choose_flips, mirrored_pair
 from reppoints_plugin.config.loading import entries, load_config
 
 HANDS = ("left_hand", "face", "right_hand")

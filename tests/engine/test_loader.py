@@ -7,9 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from mmdet.engine import PipelineSwitchHook
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
 from torch.utils.data import DataLoader
 
-from reppoints_plugin.engine.loader import BatchReader, loader_for_device
+from reppoints_plugin.engine.loader import BatchReader, Job, loader_for_device
 from reppoints_plugin.errors import UserError
 
 
@@ -30,7 +32,7 @@ def tag_dataset(_):
 
 
 def epoch(reader, number):
-    return [item for (item,) in reader.read([((number, i), [i]) for i in range(4)])]
+    return [item for (item,) in reader.read([Job((number, i), [i]) for i in range(4)])]
 
 
 @pytest.mark.parametrize("persistent", [True, False])
@@ -73,3 +75,25 @@ def test_memory_is_pinned_for_a_gpu_unless_the_config_says_otherwise():
     cases = [({}, "cuda"), ({}, "cpu"), ({"pin_memory": False}, "cuda")]
     pinned = [loader_for_device(loader, torch.device(name))["pin_memory"] for loader, name in cases]
     assert pinned == [True, False, False]
+
+
+class Shades(torch.utils.data.Dataset):
+    """Each image is filled with its index."""
+
+    def __len__(self):
+        return 50
+
+    def __getitem__(self, index):
+        none = InstanceData(bboxes=torch.zeros(0, 4), labels=torch.zeros(0).long())
+        labels = DetDataSample(gt_instances=none, ignored_instances=none)
+        return dict(inputs=torch.full((3, 8, 8), index), data_samples=labels)
+
+
+@pytest.mark.parametrize(("share", "least", "most"), [(0, 0, 0), (0.5, 15, 35), (1, 50, 50)])
+def test_a_jobs_share_of_samples_are_mosaics_which_follow_from_its_key(share, least, most):
+    job = Job((7,), list(range(50)), share)
+    batches = BatchReader(DataLoader(Shades()), list).read([job, job])
+    first, again = (torch.stack([sample["inputs"] for sample in batch]) for batch in batches)
+    assert first.equal(again)
+    assert first[:, 0, 0, 0].tolist() == job.indices
+    assert least <= sum(len(image.unique()) > 1 for image in first) <= most

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from head.test_assigners import GRID, priors_of
+from head.test_assigners import GRID, LOGITS, priors_of
 from helpers import random_boxes
 from oracle import POINT, targets_of
 from scipy.optimize import linear_sum_assignment
@@ -12,7 +12,7 @@ from reppoints_plugin.head.stages import Stage
 
 def assign(assigner, boxes, every_object=True, seed=0):
     stage = Stage("init", dict(assigner=assigner, every_object=every_object))
-    return stage(GRID, priors_of(seed)[None], targets_of(boxes))[0]
+    return stage(GRID, priors_of(seed)[None], LOGITS, targets_of(boxes))[0]
 
 
 def serve(boxes, seed=0):

@@ -19,6 +19,7 @@ test_pipeline = [
     ),
 ]
 
+mosaic = 0.5  # the share of samples that are joined with three others
 train_dataloader = dict(
     batch_size=4,
     num_workers=2,

@@ -56,7 +56,7 @@ model = dict(
             pos_weight=-1,
         ),
         refine=dict(
-            assigner=dict(type="ATSSAssigner", topk=9, ignore_iof_thr=0.5),
+            assigner=dict(type="TaskAlignedAssigner", topk=13, ignore_iof_thr=0.5),
             every_object=True,
             pos_weight=-1,
         ),
