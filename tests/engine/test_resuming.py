@@ -48,8 +48,9 @@ def test_ctrl_c_leaves_a_run_that_resumes_elsewhere_to_the_same_weights(
         "custom_hooks = [dict(type='EMAHook', momentum=0.3)]",
         "optim_wrapper = dict(optimizer=dict(_delete_=True, type='reppoints_plugin.Muon', lr=0.1))",
         "param_scheduler = [dict(type='OneCycleLR', eta_max=0.01, by_epoch=False)]",
+        "mosaic = 0.5",
     ],
-    ids=["averaged weights", "Muon", "one cycle"],
+    ids=["averaged weights", "Muon", "one cycle", "mosaic"],
 )
 def test_other_state_resumes_exactly_too(shapes, finished_run, tmp_path, monkeypatch, setting):
     config = micro_with(tmp_path, setting)
@@ -78,6 +79,7 @@ def test_resume_with_nothing_to_resume_says_so(shapes, tmp_path, capsys):
         (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=0.5"], "optimiser changed"),
         (["--resume", "--size", 96], "size changed from 128 pixels to 96 pixels"),
         (["--resume", "--no-flip"], "flipping changed"),
+        (["--resume", "--cfg-options", "mosaic=1"], "share of mosaics changed from 0 to 1"),
         (["--resume", "--seed", 1], "seed changed from 0 to 1"),
         (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "after scaling"),
         (["--resume", "{folder}/best.pth"], "weights only"),

@@ -9,6 +9,7 @@ from helpers import assert_same_weights, train_command, weights
 
 from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
+from reppoints_plugin.engine.loader import BatchReader
 from reppoints_plugin.engine.train_loop import TrainLoop
 from reppoints_plugin.engine.val_loop import ValLoop
 from reppoints_plugin.errors import UserError
@@ -134,3 +135,15 @@ def test_early_stopping_on_a_score_that_does_not_exist_is_refused(shapes, tmp_pa
     hook = dict(type="EarlyStoppingHook", monitor="mAP")
     with pytest.raises(UserError, match="monitors 'mAP'"):
         runner_for(shapes, tmp_path, {"custom_hooks": [hook]}).train()
+
+
+def test_a_run_ends_on_whole_images(shapes, tmp_path, monkeypatch):
+    shares = []
+
+    def read(_, jobs):
+        shares.extend({job.mosaic for job in jobs})
+        return iter(())
+
+    monkeypatch.setattr(BatchReader, "read", read)
+    runner_for(shapes, tmp_path, {"mosaic": 0.5, "train_cfg.max_epochs": 10}, False).train()
+    assert shares == [0.5] * 8 + [0] * 2

@@ -160,7 +160,7 @@ def test_two_objects_in_one_cell_share_it_only_in_plain_v1(every_object, served)
     first = head.first_pass(pyramid(1))
     boxes = torch.tensor([[40.0, 54, 88, 74], [54, 40, 74, 88]])
     priors = head.to_boxes(first.initial)
-    assigned_gt = head.criterion.init_stage(first.grid, priors, targets_of(boxes))
+    assigned_gt = head.criterion.init_stage(first.grid, priors, first.logits, targets_of(boxes))
     assert set(assigned_gt[assigned_gt >= 0].tolist()) == served
 
 
