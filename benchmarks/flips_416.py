@@ -1,4 +1,4 @@
-# A recipe for accuracy.py: that of release 0.1.0, with 12 epochs at 416 pixels and flips alone.
+# The tiny config of release 0.1.0, for accuracy.py: ATSS, 12 epochs at 416 pixels, flips alone.
 _base_ = [
     "../configs/_base_/models/finetune-tiny_r18.py",
     "../configs/_base_/data/own_416.py",
@@ -6,5 +6,6 @@ _base_ = [
     "../configs/_base_/runtime.py",
 ]
 
+model = dict(train_cfg=dict(refine=dict(assigner=dict(type="ATSSAssigner", topk=9))))
 train_cfg = dict(max_epochs=12)
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.01))))

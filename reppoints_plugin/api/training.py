@@ -10,9 +10,9 @@ from mmengine.config import Config
 
 from ..checkpoints.sources import locate
 from ..config import data_setup
-from ..config.augmentation import describe_augmentation
+from ..config.augmentation import describe_augmentation, mosaic_share
 from ..config.flips import choose_flips, flips
-from ..config.loading import apply_options, load_config
+from ..config.loading import apply_options, entries, load_config
 from ..config.pipelines import name_pipelines
 from ..config.schedule import set_epochs
 from ..config.scratch import fit_untrained_backbone
@@ -79,6 +79,7 @@ def train(
     config = load_config(config, cfg_options)
     if missing := [key for key in _NEEDED if not config.get(key)]:
         raise UserError(f"{config.filename}: has no {missing[0]}, so it cannot be trained.")
+    _require_usable(config)
     default = Path("work_dirs", Path(config.filename or "run").stem)
     folder = Path(work_dir or config.get("work_dir") or default).expanduser()
     config.work_dir = str(folder)
@@ -142,6 +143,18 @@ def _run(config: Config, started: float) -> Run:
         seconds=time.monotonic() - started,
         log=folder / runner.timestamp / f"{runner.timestamp}.log",
     )
+
+
+def _require_usable(config: Config) -> None:
+    """Refuse values that mmengine would use unchecked, long after the data has been read."""
+    require_whole(0, **{"randomness.seed": (config.get("randomness") or {}).get("seed")})
+    mosaic_share(config)
+    for rate in (entry["lr"] for entry in entries(config.optim_wrapper) if "lr" in entry):
+        if not isinstance(rate, int | float):
+            raise UserError(f"The optimiser's lr cannot be {rate!r}. Give a number, such as 0.001.")
+    hooks = config.get("custom_hooks") or []
+    if isinstance(hooks, str | dict) or any(isinstance(hook, str) for hook in hooks):
+        raise UserError("custom_hooks must be a list of dicts, such as [dict(type='EMAHook')].")
 
 
 def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str, Any]) -> bool:

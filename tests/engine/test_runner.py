@@ -185,6 +185,11 @@ def test_a_gpu_gets_pinned_batches_and_resumes_on_a_cpu(shapes, tmp_path, monkey
     ("option", "message"),
     [
         ("train_cfg.val_interval=0", "Give 1 or more"),
+        ("randomness.seed=-1", "randomness.seed cannot be -1"),
+        ("optim_wrapper.optimizer.lr=fast", "lr cannot be 'fast'"),
+        ("custom_hooks=EMAHook", "list of dicts"),
+        ("custom_hooks=[EMAHook]", "list of dicts"),
+        ("mosaic=50", "from 0 to 1"),
         ("train_cfg.max_epoch=3", "train_cfg cannot be built.*max_epoch"),
         ("param_scheduler.0.type=Nope", "param_scheduler cannot be built: Nope"),
         ("default_hooks.logger.type=Nope", "hook cannot be built: Nope"),

@@ -22,7 +22,7 @@ test_pipeline = [
 mosaic = 0.5  # the share of samples that are joined with three others
 train_dataloader = dict(
     batch_size=4,
-    num_workers=1,
+    num_workers=2,
     dataset=dict(
         pipeline=train_pipeline,
         filter_cfg=dict(_delete_=True, filter_empty_gt=False),  # empty images teach background
