@@ -1,4 +1,4 @@
-"""Mosaic augmentation (Bochkovskiy et al., 2020): a quarter each of four training samples.
+"""Mosaic augmentation (Bochkovskiy et al., 2020): a part each of four training samples.
 
 It joins the samples that the pipeline has finished, so it works with any dataset and keeps no
 state. mmdet's transforms need a wrapper around the dataset, or a cache that no resumed run has.
