@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import UserError
 from .flips import flips
-from .loading import entries
+from .pipelines import training_steps
 
 
 def mosaic_share(config: Any) -> float:
@@ -27,5 +27,4 @@ def describe_augmentation(config: Any) -> str:
 
 
 def _steps(config: Any) -> list[str]:
-    datasets = reversed([e for e in entries(config.get("train_dataloader")) if "pipeline" in e])
-    return [str(step["type"]).rpartition(".")[2] for d in datasets for step in d["pipeline"]]
+    return [str(step["type"]).rpartition(".")[2] for step in training_steps(config)]

@@ -53,6 +53,12 @@ def name_pipelines(config: Config) -> None:
         _name_pipeline(config, name)
 
 
+def training_steps(config: Any) -> list[Any]:
+    """The steps of every training dataset, with a wrapper's after those of what it wraps."""
+    datasets = reversed(_datasets(config.get("train_dataloader")))
+    return [step for dataset in datasets for step in dataset["pipeline"]]
+
+
 def _name_pipeline(config: Config, name: str) -> None:
     datasets = [d for key in LOADERS_OF[name] for d in _datasets(config.get(key))]
     if datasets:

@@ -17,7 +17,7 @@ from ..checkpoints.recipe import recipe_hooks, release
 from ..checkpoints.stored_config import to_plain
 from ..config.augmentation import mosaic_share
 from ..config.flips import flips
-from ..config.loading import entries
+from ..config.pipelines import training_steps
 from ..config.size import describe_size, validated_size
 from ..data.provenance import data_change, fingerprint, trained_on, trained_on_of_format_1
 from ..errors import UserError
@@ -36,9 +36,7 @@ _SETTINGS: dict[str, Callable[[dict], Any]] = {
     "clip_grad": lambda config: config["optim_wrapper"].get("clip_grad"),
     "accumulative_counts": lambda config: config["optim_wrapper"].get("accumulative_counts", 1),
     "the schedule": lambda config: config.get("param_scheduler"),
-    "the training pipeline": lambda config: [
-        step for entry in entries(config["train_dataloader"]) for step in entry.get("pipeline", ())
-    ],
+    "the training pipeline": training_steps,
     "custom_hooks": recipe_hooks,
     "the assignment": lambda config: config["model"].get("train_cfg"),
     "the loss": lambda config: {
