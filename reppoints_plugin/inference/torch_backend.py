@@ -6,10 +6,11 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from mmdet.datasets.transforms import PackDetInputs
 from mmengine.dataset import Compose, pseudo_collate
 
 from ..checkpoints.loading import Loaded
-from ..config.loading import inference_pipeline, is_type
+from ..config.loading import entries, inference_pipeline, is_type
 from ..config.size import input_size
 from ..engine.passes import run_in_passes
 from ..errors import UserError
@@ -19,7 +20,7 @@ from .adapters import final_test_cfg, from_instances
 from .merge import Found
 from .tta import TTAModel, tta_pipeline
 
-# On a CPU, a batch is no faster than its images one by one.
+# On a CPU, a batch is faster than its images one by one at some sizes, and slower at others.
 _GPU_BATCH_SIZE = 8
 
 
@@ -71,6 +72,18 @@ class TorchBackend:
         return [from_instances(sample.pred_instances) for sample in samples]
 
 
+class _PackInOneThread(PackDetInputs):
+    """Reorders the channels with NumPy, where mmdet's step would with torch.
+
+    torch would start a team of OpenMP threads for each thread that reads. With more threads than
+    cores, the model's own team sleeps between operators, which costs a small model a third more.
+    """
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        planes = np.ascontiguousarray(np.atleast_3d(results["img"]).transpose(2, 0, 1))
+        return super().transform(results | dict(img=planes.transpose(1, 2, 0)))
+
+
 def _from_array(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Make a test pipeline start from pixels in memory, with no file and no annotations."""
     load, *rest = steps
@@ -78,6 +91,9 @@ def _from_array(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for step in rest:
         if is_type(step, "TestTimeAug"):  # it lists each step's choices
             step["transforms"] = list(filter(None, map(_unlabelled, step["transforms"])))
+    for step in entries(rest):
+        if is_type(step, "PackDetInputs"):
+            step["type"] = _PackInOneThread
     return [start, *_unlabelled(rest)]
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
+from torch.profiler import profile
 
 from reppoints_plugin import Detector
 from reppoints_plugin.config.loading import inference_pipeline
@@ -95,6 +96,14 @@ def test_stream_reads_files_a_bounded_way_ahead_and_arrays_not_at_all(
         images = iter([image] * 30)
         next(make_detector(batch_size=2).stream(images))
         assert len(list(images)) == 30 - drawn
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_preparing_gives_torch_no_pixels_to_move(make_detector, photo, tta):
+    detector = make_detector(tta=tta)
+    with profile() as seen:
+        detector.prepare(photo(64, 48))
+    assert "aten::copy_" not in {event.key for event in seen.key_averages()}
 
 
 def test_stream_takes_frames_that_share_one_buffer(make_detector, photo):
