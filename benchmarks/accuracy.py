@@ -48,6 +48,8 @@ def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
 def cell(runs: list[Scores], split: str, metric: str) -> str:
     """The mean over seeds, and each seed's figure if there are several."""
     values = [100 * run[split][f"coco/bbox_{metric}"] for run in runs]
+    if min(values) < 0:  # COCO's mark for a size that no object has
+        return "n/a"
     each = f" ({', '.join(f'{value:.1f}' for value in values)})" if len(values) > 1 else ""
     return f"{statistics.mean(values):.1f}{each}"
 
