@@ -112,26 +112,13 @@ def _from_hub(source: str) -> Path:
         raise UserError(f"{source}: names no file. Write hf://OWNER/NAME/FILE.")
     file = file or "model.safetensors"
     try:
-        path = Path(hf_hub_download(f"{owner}/{name}", file))
+        return Path(hf_hub_download(f"{owner}/{name}", file))
     except Exception as error:  # the hub's client and its HTTP library share no base class
         raise UserError(
             f"{source}: could not be downloaded ({type(error).__name__}). Check the name and the "
             f"connection, or download https://huggingface.co/{owner}/{name}/resolve/main/{file} "
             "elsewhere, save it in any folder, and give its path."
         ) from error
-    # The hub's cache names a large file by its SHA-256, but its client checks only the size.
-    blob = path.resolve()
-    if re.fullmatch("[0-9a-f]{64}", blob.name):
-        with blob.open("rb") as content:
-            intact = _has_hash(content, blob.name)
-        if not intact:
-            path.unlink()
-            blob.unlink()
-            raise UserError(
-                f"{source}: the download is altered, as its SHA-256 is not {blob.name}. Nothing "
-                "was kept. Try again."
-            )
-    return path
 
 
 def _named_hash(name: str) -> str:

@@ -4,11 +4,14 @@ import json
 from pathlib import Path
 from urllib.parse import unquote
 
+import huggingface_hub
 import mmdet
 import pytest
 import torch
 import yaml
-from helpers import MICRO, untrained_checkpoint, weights
+from helpers import CLASSES, MICRO, untrained_checkpoint, weights
+from huggingface_hub import file_download
+from huggingface_hub.utils import XetFileData
 from mmdet.datasets import CocoDataset
 
 from reppoints_plugin import Detector
@@ -126,17 +129,32 @@ def test_a_download_past_the_limit_is_refused(server, route):
         locate(NAME)
 
 
-def test_a_file_on_the_hub_is_checked_against_its_hash(server, checkpoint):
+def test_a_file_on_the_hub_downloads_once(server, checkpoint):
     content, route = checkpoint.read_bytes(), "/me/fish/resolve/main/run/best.pth"
     server.headers.update({"ETag": sha256(content), "X-Repo-Commit": "1" * 40})
-    server.files[route] = content[:-1] + b"!"
-    with pytest.raises(UserError, match="altered"):
-        read_checkpoint("hf://me/fish/run/best.pth")
-    assert all(path.stat().st_size < 1000 for path in server.cache.rglob("*") if path.is_file())
     server.files[route] = content
     for _ in range(2):
         assert locate("hf://me/fish/run/best.pth").read_bytes() == content
-    assert server.requests.count(route) == 2
+    assert server.requests == [route]
+
+
+def test_a_file_on_the_hub_loads_through_xet_which_is_the_default(server, checkpoint, monkeypatch):
+    """Only the transfer is replaced. The client's cache then names the file by its Xet hash."""
+    hf_xet = pytest.importorskip("hf_xet")
+    content, transfers = checkpoint.read_bytes(), []
+    xet = XetFileData(hf_xet.hash_files([str(checkpoint)])[0].hash, server.url)
+    assert xet.file_hash != sha256(content)
+    about = file_download.HfFileMetadata("1" * 40, sha256(content), server.url, len(content), xet)
+
+    def transfer(incomplete_path, **_):
+        transfers.append(incomplete_path.write_bytes(content))
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr(file_download, "get_hf_file_metadata", lambda *_, **__: about)
+    monkeypatch.setattr(file_download, "xet_get", transfer)
+    for _ in range(2):
+        assert Detector.load("hf://me/fish/best.pth").classes == CLASSES
+    assert transfers == [len(content)]
 
 
 def test_a_mistyped_name_and_a_folder_get_advice(tmp_path):
