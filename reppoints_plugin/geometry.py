@@ -40,7 +40,8 @@ def enclose(points: np.ndarray, oriented: bool) -> np.ndarray:
 def least_rectangle(polygon: np.ndarray) -> np.ndarray:
     """The oriented box (8,) round one polygon (K, 2) with any number of points. See `enclose`."""
     polygon = np.unique(polygon, axis=0)
-    outline = _as_complex(polygon[cv2.convexHull(polygon.astype("f4"), returnPoints=False).ravel()])
+    convex = cv2.convexHull(polygon.astype(np.float32), returnPoints=False)
+    outline = _as_complex(polygon[convex.ravel().astype(int)])
     return _least_rectangles(outline, np.roll(outline, 1) - outline)
 
 
