@@ -6,33 +6,28 @@ the run's training set. `seen` has a mark for each image that the weights met, i
 
 import hashlib
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .copies import photo_name, signatures, thumbnails
 from .layout import Split
+from .marks import is_marked, join_marks, marks_of
 from .notes import listing
-from .verify import ImageFacts, facts_of
+from .verify import facts_of
 
 Record = Mapping[str, Any]
-# In hexadecimal: a hash of the pixels, a hash of the name, and the thumbnail's signature.
-_MARK = re.compile("([0-9a-f]{16})([0-9a-f]{8})([0-9a-f]{16})")
-_COPY_BITS = 8  # of the signature's 64, how many a resized or recompressed copy may differ in
 
 
 def trained_on(dataset: Any, earlier: Record | None = None) -> dict[str, Any]:
     """The record of a built dataset. `earlier` is that of the weights that it goes on to train."""
-    marks: list[str] = []
+    marks = str((earlier or {}).get("seen", ""))
     rows, by_name = [], False
     for leaf in _leaves(dataset):
         infos = [leaf.get_data_info(index) for index in range(len(leaf))]
         paths = [str(info.get("img_path", "")) for info in infos]
         facts = facts_of(Path((leaf.data_prefix or {}).get("img") or ""), paths)
-        marks += filter(None, _marks(paths, facts))
+        marks = join_marks(marks, marks_of(paths, facts))
         for info, path, fact in zip(infos, paths, facts, strict=True):
             objects = sorted(
                 (int(o.get("bbox_label", 0)), int(o.get("ignore_flag", 0)), *_rounded(o))
@@ -41,12 +36,11 @@ def trained_on(dataset: Any, earlier: Record | None = None) -> dict[str, Any]:
             rows.append((fact.digest if fact else os.path.basename(path), _hash(objects, 16)))
         by_name |= getattr(leaf, "part", None) == "train-v1"
     rows.sort()
-    marks += map("".join, _MARK.findall(str((earlier or {}).get("seen", ""))))
     return dict(
         images=len(rows),
         pixels=_hash([digest for digest, _ in rows], 32),
         fingerprint=_hash(rows, 32),
-        seen="".join(sorted(set(marks))),
+        seen=marks,
         split_by_name=by_name,
     )
 
@@ -157,31 +151,11 @@ def _is_named_in(split: Split, record: Record) -> bool:
 
 def _seen(split: Split, record: Record) -> list[str]:
     """The images of `split` with the pixels of a recorded one, or with its name and its looks."""
-    digests, looks = set(), defaultdict(list)
-    for digest, name, signature in _MARK.findall(str(record.get("seen", ""))):
-        digests.add(digest)
-        looks[name].append(int(signature, 16))
-    if not digests:
+    if not record.get("seen"):
         return []
-
-    def is_seen(mark: str) -> bool:
-        digest, name, signature = mark[:16], mark[16:24], int(mark[24:], 16)
-        near = ((signature ^ other).bit_count() <= _COPY_BITS for other in looks.get(name, ()))
-        return digest in digests or (signature != 0 and any(near))  # 0 is a blank image's
-
     data = split.read()
-    marks = _marks(data.paths, facts_of(split.image_dir, data.paths))
-    return [
-        i.file_name for i, mark in zip(data.images, marks, strict=True) if mark and is_seen(mark)
-    ]
-
-
-def _marks(paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> list[str | None]:
-    rows = zip(paths, facts, signatures(thumbnails(facts)).tolist(), strict=True)
-    return [
-        f"{fact.digest[:16]}{_hash(photo_name(path), 8)}{signature:016x}" if fact else None
-        for path, fact, signature in rows
-    ]
+    marked = is_marked(str(record["seen"]), data.paths, facts_of(split.image_dir, data.paths))
+    return [image.file_name for image, seen in zip(data.images, marked, strict=True) if seen]
 
 
 def _hash(value: object, digits: int) -> str:
