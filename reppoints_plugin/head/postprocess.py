@@ -10,9 +10,9 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..errors import UserError
+from ..ops.devices import to_device
 from .boxes import large_enough
 from .point_sets import Candidates
-from .targets import sent
 
 TEST_DEFAULTS: dict[str, Any] = dict(
     nms_pre=1000,
@@ -60,7 +60,7 @@ def final_detections(
     """Apply the threshold and NMS to one image's candidates; with `rescale`, in its own pixels."""
     found = found.at((found.scores > test_cfg["score_thr"]).nonzero()[:, 0])
     if rescale:
-        found = rescaled(found, sent(sample.scale_factor, found.scores.device))
+        found = rescaled(found, to_device(sample.scale_factor, found.scores.device))
     return suppress(InstanceData(**found._asdict()), test_cfg)
 
 

@@ -1,13 +1,15 @@
 """A batch's labels as tensors of one shape."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
+
+from ..ops.devices import to_device
 
 
 class Targets(NamedTuple):
@@ -36,17 +38,12 @@ def pad_targets(samples: Sequence[DetDataSample], capacity: Callable[[int], int]
 def pad_sizes(samples: Sequence[DetDataSample], device: torch.device) -> Tensor:
     """Each image's (width, height) with its own padding, but not the batch's."""
     # mmdet's preprocessor sets `pad_shape`. A sample made by hand may have only its image's size.
-    return sent([(s.get("pad_shape") or s.img_shape)[1::-1] for s in samples], device)
+    return to_device([(s.get("pad_shape") or s.img_shape)[1::-1] for s in samples], device)
 
 
 def image_sizes(samples: Sequence[DetDataSample], device: torch.device) -> Tensor:
     """Each image's (width, height) without padding."""
-    return sent([sample.img_shape[1::-1] for sample in samples], device)
-
-
-def sent(values: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Put numbers on a device. Made there directly, they would wait for all its queued work."""
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
+    return to_device([sample.img_shape[1::-1] for sample in samples], device)
 
 
 def _pad(parts: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
@@ -55,6 +52,6 @@ def _pad(parts: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
     place = np.arange(count)
     # Row 0 of the table is the padding.
     rows = np.where(place < lengths, 1 + lengths.cumsum(axis=0) - lengths + place, 0)
-    inds = sent(rows, parts[0].device, torch.long)
+    inds = to_device(rows, parts[0].device, torch.long)
     table = torch.cat([parts[0].new_zeros(1, *parts[0].shape[1:]), *parts])
     return table[inds], inds > 0

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..head.point_sets import Candidates, FirstPass
-from ..head.targets import Targets, image_sizes, pad_sizes, pad_targets, sent
-from ..ops.devices import autocast_dtype
+from ..head.targets import Targets, image_sizes, pad_sizes, pad_targets
+from ..ops.devices import autocast_dtype, to_device
 from ..ops.kernels import PLAIN, kernels_for
 from .buckets import ALIGNMENT, Cropped, bucket_count, bucket_shape, can_crop
 
@@ -56,7 +56,7 @@ class Compiled:
         if crops and height % ALIGNMENT == width % ALIGNMENT == 0:
             full_height, full_width = bucket_shape(height, width)
             images = F.pad(images, (0, full_width - width, 0, full_height - height))
-            extent = sent((width, height), images.device)
+            extent = to_device((width, height), images.device)
         torch.compiler.cudagraph_mark_step_begin()
         with torch._dynamo.config.patch(recompile_limit=_MAX_GRAPHS):
             return compiled(model, images, extent, *arguments)

@@ -7,7 +7,7 @@ from mmdet.models import DetDataPreprocessor
 from mmdet.models.utils import samplelist_boxtype2tensor
 from torch.nn import functional as F
 
-from ..head.targets import sent
+from ..ops.devices import to_device
 
 
 class BatchPreprocessor(DetDataPreprocessor):
@@ -33,7 +33,7 @@ class BatchPreprocessor(DetDataPreprocessor):
         batch = (batch.flip(1) if self._channel_conversion else batch).float()
         if self._enable_normalize:
             batch = (batch - self.mean).div_(self.std)
-        heights, widths = sent(shapes, batch.device).T[..., None, None, None]
+        heights, widths = to_device(shapes, batch.device).T[..., None, None, None]
         y, x = (torch.arange(side, device=batch.device) for side in (height, width))
         outside = (y[:, None] >= heights) | (x >= widths)
         return dict(inputs=batch.masked_fill_(outside, self.pad_value), data_samples=samples)

@@ -1,5 +1,7 @@
 """Where a model runs, and in which precision."""
 
+from typing import Any
+
 import torch
 
 from ..errors import UserError
@@ -16,6 +18,14 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by backend
         raise UserError(f"The device {str(name)!r} is not available here. Try 'cpu'.") from error
     return device
+
+
+def to_device(
+    values: Any, device: torch.device, dtype: torch.dtype = torch.float32
+) -> torch.Tensor:
+    """Put numbers on a device. Made there directly, they would wait for all its queued work."""
+    # Only CUDA keeps the source alive during the copy. MPS would read freed memory.
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def amp_dtype(device: torch.device) -> torch.dtype:
