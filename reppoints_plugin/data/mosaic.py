@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
 from mmengine.structures import InstanceData
 
-from .zoom import GREY, MIN_VISIBLE, paste
+from .cut_boxes import MIN_VISIBLE, cut_boxes
+from .zoom import GREY, paste
 
 _CENTRE = 0.25, 0.75  # where the four parts meet, as a share of each side
 
@@ -27,15 +27,13 @@ def mosaic(samples: list[dict[str, Any]]) -> dict[str, Any]:
     for sample, ((y1, y2), (x1, x2)) in zip(samples, product(*map(pairwise, cuts)), strict=True):
         own = sample["data_samples"]
         groups = own.gt_instances, own.ignored_instances
-        boxes = HorizontalBoxes(torch.cat([get_box_tensor(group.bboxes) for group in groups]))
-        visible = paste(sample["inputs"].permute(1, 2, 0).numpy(), boxes, canvas[y1:y2, x1:x2])
+        boxes = cut_boxes(*(group.bboxes for group in groups))
+        paste(sample["inputs"].permute(1, 2, 0).numpy(), boxes, canvas[y1:y2, x1:x2])
         boxes.translate_([x1, y1])
-        clear = (visible >= MIN_VISIBLE) & (np.arange(len(boxes)) < len(own.gt_instances))
+        clear = (boxes.visible >= MIN_VISIBLE) & (torch.arange(len(boxes)) < len(own.gt_instances))
         labels = torch.cat([group.labels for group in groups])
         part = InstanceData(bboxes=boxes, labels=labels)
-        parts.append(
-            (part[torch.from_numpy(clear)], part[torch.from_numpy(~clear & (visible > 0))])
-        )
+        parts.append((part[clear], part[~clear & (boxes.visible > 0)]))
 
     joined = samples[0]["data_samples"].new(metainfo=dict(img_shape=sides))
     joined.gt_instances, joined.ignored_instances = map(InstanceData.cat, zip(*parts, strict=True))

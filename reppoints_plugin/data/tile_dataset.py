@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.dataset import BaseDataset, Compose, DefaultSampler
 
 from ..registry import DATA_SAMPLERS, DATASETS
-from .tiles import clip_to
-from .zoom import MIN_VISIBLE
+from .cut_boxes import MIN_VISIBLE, cut_boxes
 
 _BACKGROUND = 0.1  # tiles at random places, for each tile that holds objects
 _MIN_SIDE = 0.02  # the share of a large image's side from which an object is learned in the whole
@@ -84,18 +84,19 @@ class TileDataset(BaseDataset):
 
 def _cropped(loaded: dict[str, Any], window: np.ndarray, min_side: float = 0) -> dict[str, Any]:
     """Make the loader's results those of `window`. What is hardly visible there is ignored."""
-    boxes = np.array([instance["bbox"] for instance in loaded["instances"]], float).reshape(-1, 4)
-    parts = clip_to(boxes, window) - window[[0, 1, 0, 1]]
-    sides = parts[:, 2:] - parts[:, :2]
-    areas, full_areas = sides.prod(axis=1), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    unclear = (areas < MIN_VISIBLE * full_areas) | (sides.max(axis=1) < min_side)
-    instances = [
-        dict(old, bbox=parts[i].tolist(), ignore_flag=int(old["ignore_flag"] or unclear[i]))
-        for i, old in enumerate(loaded["instances"])
-        if areas[i] > 0
-    ]
     image = loaded["img"][window[1] : window[3], window[0] : window[2]].copy()
     height, width = shape = image.shape[:2]
+    boxes = cut_boxes(
+        torch.tensor([old["bbox"] for old in loaded["instances"]], dtype=torch.double)
+    )
+    boxes.crop_((-window[:2]).tolist(), shape)
+    unclear = (boxes.visible < MIN_VISIBLE) | (boxes.widths.maximum(boxes.heights) < min_side)
+    columns = loaded["instances"], boxes.tensor.tolist(), boxes.visible.tolist(), unclear.tolist()
+    instances = [
+        dict(old, bbox=box, visible=visible, ignore_flag=int(old["ignore_flag"] or ignored))
+        for old, box, visible, ignored in zip(*columns, strict=True)
+        if visible > 0
+    ]
     own = dict(img=image, instances=instances, height=height, width=width)
     others = copy.deepcopy({key: value for key, value in loaded.items() if key not in own})
     return others | own | dict(img_shape=shape, ori_shape=shape)

@@ -5,13 +5,14 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from mmcv.image import rescale_size
 from mmcv.transforms import BaseTransform
-from mmdet.structures.bbox import BaseBoxes, autocast_box_type
+from mmdet.structures.bbox import autocast_box_type
 
 from ..registry import TRANSFORMS
+from .cut_boxes import MIN_VISIBLE, CutBoxes, cut_boxes
 
-MIN_VISIBLE = 0.25  # the share of a cut object's box from which it is still learned
 GREY = 114
 
 
@@ -39,22 +40,36 @@ class RandomZoom(BaseTransform):
         factor = tuple((zoomed / own).tolist())
         photo = cv2.resize(results["img"], zoomed.tolist())
         canvas = np.full((size[1], size[0], 3), GREY, photo.dtype)
-        results["gt_bboxes"].rescale_(factor)
-        visible = paste(photo, results["gt_bboxes"], canvas)
+        boxes = boxes_of(results)
+        boxes.rescale_(factor)
+        paste(photo, boxes, canvas)
         results.update(img=canvas, img_shape=canvas.shape[:2], scale_factor=factor)
-        results["gt_ignore_flags"] = results["gt_ignore_flags"] | (visible < MIN_VISIBLE)
-        for key in ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags"):
-            results[key] = results[key][visible > 0]
-        return results
+        return keep_visible(results, boxes)
 
 
-def paste(photo: np.ndarray, boxes: BaseBoxes, canvas: np.ndarray) -> np.ndarray:
-    """Draw a photo at a random place, move its boxes along, and give the share left of each."""
+def boxes_of(results: dict[str, Any]) -> CutBoxes:
+    """Copy a sample's boxes. At the first cut, they take the shares that a tile has left."""
+    boxes, instances = cut_boxes(results["gt_bboxes"]), results.get("instances", [])
+    if len(instances) == len(boxes):
+        in_tile = torch.tensor([instance.get("visible", 1.0) for instance in instances])
+        boxes.visible = boxes.visible.minimum(in_tile)
+    return boxes
+
+
+def keep_visible(results: dict[str, Any], boxes: CutBoxes) -> dict[str, Any]:
+    """Store the cut boxes. Objects that are mostly gone are ignored, and those outside dropped."""
+    visible = boxes.visible.numpy()
+    results["gt_bboxes"] = boxes
+    results["gt_ignore_flags"] = results["gt_ignore_flags"] | (visible < MIN_VISIBLE)
+    for key in ("gt_bboxes", "gt_bboxes_labels", "gt_ignore_flags"):
+        results[key] = results[key][visible > 0]
+    return results
+
+
+def paste(photo: np.ndarray, boxes: CutBoxes, canvas: np.ndarray) -> None:
+    """Draw a photo at a random place on the canvas, and move and cut its boxes with it."""
     size, own = (np.array(image.shape[1::-1]) for image in (canvas, photo))
     shift = np.rint(np.random.rand(2) * (size - own)).astype(int)
     (x1, y1), (x2, y2) = shift.clip(min=0), np.minimum(shift + own, size)
     canvas[y1:y2, x1:x2] = photo[y1 - shift[1] : y2 - shift[1], x1 - shift[0] : x2 - shift[0]]
-    boxes.translate_(shift.tolist())
-    whole = boxes.areas
-    boxes.clip_(canvas.shape[:2])
-    return (boxes.areas / whole).numpy()
+    boxes.crop_(shift.tolist(), canvas.shape[:2])
