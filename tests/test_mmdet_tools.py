@@ -92,3 +92,23 @@ def test_a_checkpoint_of_mmdets_runner_and_head_gives_its_detections(finished_ru
     assert found.labels.tolist() == expected.labels.tolist()
     np.testing.assert_allclose(found.boxes, expected.bboxes, atol=0.01)
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+
+
+def test_a_config_with_a_shipped_base_trains_in_the_stock_script(shapes, tmp_path):
+    """The first line is the one that docs/extend.md gives."""
+    page = (Path(__file__).parents[1] / "docs" / "extend.md").read_text(encoding="utf-8")
+    (base,) = (line for line in page.splitlines() if line.startswith("_base_ = __import__"))
+    labels = str(shapes / "annotations" / "test.json")
+    data = dict(data_root=None, ann_file=labels, data_prefix=dict(img=str(shapes / "images")))
+    loader = dict(dataset=data, num_workers=0, persistent_workers=False)
+    (tmp_path / "mine.py").write_text(
+        f"{base}\n"
+        "model = dict(backbone=dict(init_cfg=None), bbox_head=dict(num_classes=3))\n"
+        f"train_dataloader = val_dataloader = {loader!r}\n"
+        f"val_evaluator = dict(ann_file={labels!r})\n"
+        "train_cfg = dict(max_epochs=1)\n"
+    )
+    command = [sys.executable, SCRIPTS / "train.py", "mine.py", "--work-dir", "run"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "coco/bbox_mAP" in json.loads((tmp_path / "run" / "metrics.json").read_text())
