@@ -9,6 +9,15 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from platformdirs import user_cache_path
+
+from .files import taking_turns
+
+# mmengine imports yapf, whose first import puts a cache file in place before it is fully written.
+# Another process that starts at that moment, as under torchrun, would fail to read the file.
+with taking_turns(user_cache_path("reppoints", appauthor=False) / "yapf.lock"):
+    import_module("yapf")
+
 from mmengine.config.utils import MODULE2PACKAGE
 
 if TYPE_CHECKING:

@@ -14,12 +14,16 @@ import secrets
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from filelock import FileLock
+
 from .errors import UserError
 
+MAX_BYTES = 8 * 2**30  # of a download, and of what a checkpoint unpacks to
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DRAFTS = ".reppoints-*.partial*"
 _ledgers: dict[Path, set[bytes]] = {}  # as last read, so that many files cost one reading
 
@@ -117,6 +121,16 @@ def encode_json(value: Any, indent: int | None = None) -> bytes:
     return json.dumps(value, indent=indent, ensure_ascii=False).encode(errors="backslashreplace")
 
 
+@contextmanager
+def taking_turns(lock_file: Path) -> Iterator[None]:
+    """Let one process at a time fill a cache. Where no lock can be made, go on without one."""
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):
+            lock_file.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(lock_file))
+        yield
+
+
 def _draft_prefix(path: Path) -> str:
     return ".reppoints-" + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
 
@@ -173,14 +187,23 @@ def _refusal(foreign: list[Path], owner: str) -> UserError:
     )
 
 
+def _is_written_for(path: Path, other: Path) -> bool:
+    """Whether `other` is `path`, a folder above it, or a draft or a ledger beside it."""
+    return path.absolute().is_relative_to(other.absolute()) or other.name.startswith(".reppoints-")
+
+
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        other = error.filename  # A copy names its source, even when the target's disk is full.
+        is_source = isinstance(other, str | Path) and not _is_written_for(path, Path(other))
+        if is_source and error.errno not in DISK_FULL:
+            raise UserError(f"{other}: {error.strerror}. Check this path.") from error
         fix = "Choose another folder."
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            fix = "Free some space, or choose another folder."
+        if error.errno in DISK_FULL:
+            fix = "The disk is full. Free some space on it."
         elif error.errno == errno.ENAMETOOLONG:
             fix = "Choose a shorter name."
         raise UserError(

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import reppoints_plugin  # noqa: F401 - before mmengine, so that workers take turns at yapf's cache
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

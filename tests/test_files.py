@@ -165,3 +165,12 @@ def test_no_foreign_file_ever_changes_and_no_own_file_is_refused(tmp_path, seed)
                 write(path, content, who)
         found = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
         assert found == {name: content for name, (_, content) in expected.items()}
+
+
+@pytest.mark.parametrize("use", [shutil.copyfile, os.replace, lambda path, _: path.read_bytes()])
+def test_a_missing_source_is_not_blamed_on_the_output(tmp_path, use):
+    source = tmp_path / "gone.jpg"
+    with pytest.raises(UserError) as refusal, files.atomic_path(tmp_path / "out.jpg") as draft:
+        use(source, draft)
+    assert str(refusal.value).startswith(f"{source}: No such file")
+    assert not os.listdir(tmp_path)

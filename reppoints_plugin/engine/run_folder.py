@@ -1,6 +1,5 @@
 """The folder of a training run, which only that run may write."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from ..checkpoints.sources import locate
 from ..errors import UserError
-from ..files import atomic_write, check_outputs, write_json
+from ..files import DISK_FULL, atomic_write, check_outputs, write_json
 from .curves import draw_curves
 from .history import Row, summary
 
@@ -66,9 +65,14 @@ def explaining_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise UserError(
+                f"{folder}: the disk is full ({error.strerror}). Free some space, and run the "
+                "command again. If the run has a checkpoint, --resume continues from it."
+            ) from error
         path = Path(error.filename).absolute() if error.filename else None
         here = path is not None and (path.is_relative_to(folder) or folder.is_relative_to(path))
-        if not (here or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        if not here:
             raise
         raise UserError(
             f"{folder}: cannot be used as a folder to write in ({error.strerror}). Choose another "

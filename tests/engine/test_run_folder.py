@@ -81,3 +81,17 @@ def test_a_folder_that_cannot_be_written_is_named(shapes, tmp_path, monkeypatch,
     monkeypatch.setattr(function, fail)
     with pytest.raises(UserError, match=f"{tmp_path}.*{os.strerror(number)}"):
         Runner.from_cfg(config)
+
+
+@pytest.mark.parametrize("name", ["makedirs", "fsync"])
+def test_resuming_on_a_full_disk_does_not_advise_a_new_start(
+    shapes, finished_run, tmp_path, monkeypatch, capsys, name
+):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    monkeypatch.setattr(os, name, fail)
+    assert main(train_command(shapes, folder, "--resume")) == 2
+    message = capsys.readouterr().err
+    assert "disk is full" in message and "another" not in message
