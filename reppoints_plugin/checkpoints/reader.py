@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 
 from ..errors import UserError
+from ..files import MAX_BYTES
 from . import legacy
-from .sources import MAX_BYTES
 
 # What mmengine's and mmcv's files name beside their tensors: logs, which nothing here reads.
 LOG_CLASSES = [

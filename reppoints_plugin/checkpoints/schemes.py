@@ -5,9 +5,11 @@ mmengine's loaders unpickle a download in full, and fail on the local files that
 
 from typing import Any
 
+from mmengine.logging import print_log
 from mmengine.runner import CheckpointLoader
 from mmengine.runner import checkpoint as mmengine_checkpoint
 
+from ..urls import without_secrets
 from .reader import Inert, read_file
 from .sources import locate
 
@@ -30,6 +32,12 @@ def _drop_stand_ins(logs: Any) -> None:
         _drop_stand_ins(value)
 
 
+def _print_without_secrets(message: Any, *args: Any, **kwargs: Any) -> None:
+    print_log(without_secrets(str(message)), *args, **kwargs)
+
+
+# For an `init_cfg` with a prefix, mmengine prints the URL straight to the screen.
+vars(mmengine_checkpoint)["print_log"] = _print_without_secrets
 CheckpointLoader.register_scheme(
     ["", "http://", "https://", "hf://"], load_from_reppoints_plugin, force=True
 )

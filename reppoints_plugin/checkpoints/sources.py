@@ -2,28 +2,27 @@
 
 import difflib
 import hashlib
-import io
 import os
 import re
 import sys
-from http.client import HTTPException
 from pathlib import Path
-from typing import BinaryIO
-from urllib.error import HTTPError
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
-from urllib.request import urlopen
 
+import pooch
+from platformdirs import user_cache_path
+from requests import RequestException
 from tqdm import tqdm
 
 from ..errors import UserError
-from ..files import atomic_write
+from ..files import MAX_BYTES, atomic_path
 from .published import PUBLISHED, published_name
 
-MAX_BYTES = 8 * 2**30  # of a download, and of what a file unpacks to
-_BLOCK = 2**20
-_TIMEOUT = 30  # seconds of silence from a server
 # torch.hub's convention. A date or a step count has no letter.
 _HASH_IN_NAME = re.compile(r"-(?=\d*[a-f])([0-9a-f]{8,64})\.pth?$")
+_HASH_IN_FRAGMENT = re.compile(r"sha256[=:]([0-9a-f]{8,64})")
+_announced: set[Path] = set()  # A command locates its checkpoint several times, and says so once.
 
 
 def locate(source: str | Path) -> Path:
@@ -39,7 +38,7 @@ def locate(source: str | Path) -> Path:
     path = Path(os.path.expanduser(source))
     if os.path.isfile(path):
         if published_name(path):
-            _check_file(path, _named_hash(path.name))
+            _check_hash(path, _hash_in_name(path.name), path)
         return path
     if source in PUBLISHED:
         return _from_url(PUBLISHED[source])
@@ -53,55 +52,93 @@ def locate(source: str | Path) -> Path:
 
 
 def _from_url(url: str) -> Path:
-    try:
-        parts = urlsplit(url)
-    except ValueError as error:
-        raise UserError(f"{url}: is not a URL ({error}). Check its spelling.") from error
-    name = re.sub(r"[^\w.+-]", "_", unquote(parts.path.rpartition("/")[2]))[-200:].strip(".")
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reppoints", "models")
-    if url not in PUBLISHED.values():  # many servers have a best.pth
-        folder /= hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
-    path = folder / (name or "model.pth")
-    digest = parts.fragment.partition("sha256=")[2].lower() or _named_hash(name)
+    path, digest = _cache_entry(url)
     if path.is_file():
-        _check_file(path, digest)
-        return path
-
-    content = _download(url, path)
-    if not _has_hash(content, digest):
-        raise UserError(
-            f"{url}: the download is cut short or altered, as its SHA-256 does not start with "
-            f"{digest}. Nothing was kept. Try again, or get the file another way and give its path."
-        )
-    if path.suffix != ".onnx":
-        from .reader import read_weights
-
-        read_weights(content, url)  # so that the cache never holds what would be refused
-    with atomic_write(path) as file:
-        file.write(content.getbuffer())
+        _check_hash(path, digest, path)
+        if path not in _announced:
+            print(f"Using the cached {path}. Delete it to download it again.", file=sys.stderr)
+    else:
+        with atomic_path(path) as draft, draft.open("rb+") as file:
+            _download(url, file, path)
+            _check_hash(draft, digest, url)
+            _check_content(file, url, path.suffix)
+    _announced.add(path)
     return path
 
 
-def _download(url: str, path: Path) -> io.BytesIO:
-    content = io.BytesIO()
+def _cache_entry(url: str) -> tuple[Path, str]:
+    """Where the file of `url` is cached, and the digits that its SHA-256 must start with."""
     try:
-        with urlopen(url, timeout=_TIMEOUT) as response:
-            total = response.length
-            pause = 0.2 if sys.stderr.isatty() else 15  # a log keeps every state of the bar
-            with tqdm(None, path.name, total, unit="B", unit_scale=True, mininterval=pause) as bar:
-                while block := response.read(_BLOCK):
-                    bar.update(content.write(block))
-                    if max(total or 0, content.tell()) > MAX_BYTES:
-                        raise HTTPException(f"it is over the limit of {MAX_BYTES >> 30} GiB")
-        if total and content.tell() < total:
-            raise HTTPException(f"it was cut short at {content.tell()} of {total} bytes")
-    except (OSError, HTTPException, ValueError) as error:
-        cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
+        parts = urlsplit(url)
+        valid = parts.hostname and parts.port != 0 and len(url.split()) == 1
+    except ValueError:
+        valid = False
+    if not valid:  # It is not printed, because we cannot tell which part of it is a password.
         raise UserError(
-            f"{url}: could not be downloaded ({cause}). Check the address and the connection, or "
-            f"download it elsewhere and save it as {path}"
+            "The checkpoint's URL is not valid. Check its spelling. Write a space as %20, and "
+            "a / in a password as %2F."
+        )
+    name = re.sub(r"[^\w.+-]", "_", unquote(parts.path.rpartition("/")[2]))[-200:].strip(".")
+    stated = _HASH_IN_FRAGMENT.fullmatch(parts.fragment.lower())
+    if "#" in url and not stated:
+        raise UserError(
+            f"{url}: the text after # is not a SHA-256. Write #sha256= and 8 to 64 of its "
+            "hexadecimal digits, or leave the # out."
+        )
+    folder = user_cache_path("reppoints", appauthor=False) / "models"
+    if url not in PUBLISHED.values():  # Many servers have a best.pth.
+        folder /= hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
+    return folder / (name or "model.pth"), stated[1] if stated else _hash_in_name(name)
+
+
+def _download(url: str, file: BinaryIO, path: Path) -> None:
+    """Write the content of `url` into `file`, which is to become `path`."""
+    pause = 0.2 if sys.stderr.isatty() else 15  # A log keeps every state of the bar.
+    bar = tqdm(desc=path.name, unit="B", unit_scale=True, mininterval=pause)
+
+    def start(response: Any, **_: Any) -> None:
+        bar.total = int(response.headers.get("Content-Length", 0))
+        write(b"")
+
+    def write(block: bytes) -> None:
+        bar.update(file.write(block))
+        if max(bar.total, bar.n) > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB")
+
+    # `pooch.retrieve` would print the whole URL, and cannot check the start of a hash.
+    download = pooch.HTTPDownloader(chunk_size=2**20, timeout=30, hooks={"response": start})
+    try:
+        with bar:
+            download(url, SimpleNamespace(write=write, flush=file.flush), None)
+    except (RequestException, ValueError) as error:
+        cause: BaseException = error
+        while cause.__context__:  # The outer errors of `requests` repeat the URL's query.
+            cause = cause.__context__
+        raise UserError(
+            f"{url}: the download failed or was cut short ({cause}). Check the address and the "
+            f"connection, or download it elsewhere and save it as {path}"
+        ) from None
+
+
+def _check_content(file: BinaryIO, url: str, suffix: str) -> None:
+    """Refuse a login page, a cut file or any other that cannot be loaded, before it is cached."""
+    if suffix.lower() != ".onnx":
+        from .reader import read_weights
+
+        read_weights(file, url)
+        return
+    try:
+        import onnx
+
+        file.seek(0)
+        onnx.checker.check_model(file.read())
+    except ImportError:
+        raise UserError(f"{url}: is an ONNX model. Run `pip install onnx onnxruntime`.") from None
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise UserError(
+            f"{url}: is not an ONNX model, or is cut short. Check that the address gives the file "
+            "itself, and not a login page."
         ) from error
-    return content
 
 
 def _from_hub(source: str) -> Path:
@@ -121,24 +158,14 @@ def _from_hub(source: str) -> Path:
         ) from error
 
 
-def _named_hash(name: str) -> str:
+def _hash_in_name(name: str) -> str:
     found = _HASH_IN_NAME.search(name)
     return found[1] if found else ""
 
 
-def _has_hash(file: BinaryIO, start: str) -> bool:
-    """Whether the SHA-256 of `file` starts with these digits."""
-    digest = hashlib.sha256()
-    file.seek(0)
-    while start and (block := file.read(_BLOCK)):
-        digest.update(block)
-    return digest.hexdigest().startswith(start)
-
-
-def _check_file(path: Path, digest: str) -> None:
-    with path.open("rb") as file:
-        if not _has_hash(file, digest):
-            raise UserError(
-                f"{path}: is cut short or altered, as its SHA-256 does not start with {digest}. "
-                "Delete it, and download it again."
-            )
+def _check_hash(path: Path, digest: str, source: str | Path) -> None:
+    if digest and not pooch.file_hash(str(path)).startswith(digest):
+        fix = "Delete it, and download it again." if source == path else "Download it again."
+        raise UserError(
+            f"{source}: is cut short or altered, as its SHA-256 does not start with {digest}. {fix}"
+        )

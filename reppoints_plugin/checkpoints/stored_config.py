@@ -13,6 +13,7 @@ from ..config.flips import flips
 from ..config.loading import entries, is_type, load_config
 from ..config.size import input_size, set_size, validated_size
 from ..errors import UserError
+from ..urls import without_secrets
 from .admitted import unadmitted
 from .files import Checkpoint
 from .published import published_name
@@ -39,7 +40,9 @@ def to_plain(value: Any) -> Any:
         return (list if isinstance(value, list) else tuple)(map(to_plain, value))
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return without_secrets(value)
+    if value is None or isinstance(value, int | float):
         return value
     return getattr(value, "__name__", str(value))  # a class, or a path
 

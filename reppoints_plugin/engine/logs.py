@@ -2,29 +2,38 @@
 
 import logging
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from mmengine import dist
+from mmengine.config import Config
 from mmengine.hooks import RuntimeInfoHook
 from mmengine.logging import MMLogger
 from mmengine.logging.logger import MMFormatter
 from mmengine.visualization import Visualizer
 
+from ..checkpoints.stored_config import to_plain
+from ..urls import without_secrets
 
-class _LogFile(logging.Handler):
-    """Appends in UTF-8, whatever the locale, and holds the file only while it does."""
 
-    def __init__(self, path: Path, level: int | str) -> None:
-        super().__init__(level)
+class _LogFile:
+    """A stream that appends in UTF-8, whatever the locale, and holds the file only meanwhile."""
+
+    closed = False  # mmengine's MLflow backend asks this of each handler's stream.
+
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.setFormatter(MMFormatter(color=False, datefmt="%Y/%m/%d %H:%M:%S"))
 
-    def emit(self, record: logging.LogRecord) -> None:
-        line = self.format(record).encode(errors="backslashreplace") + b"\n"
+    def write(self, text: str) -> None:
         # A full disk is reported once, by the first result that cannot be written.
         with suppress(OSError), self.path.open("ab") as file:
-            file.write(line)
+            file.write(text.encode(errors="backslashreplace"))
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), None
+    return True
 
 
 class InfoHook(RuntimeInfoHook):
@@ -37,14 +46,30 @@ class InfoHook(RuntimeInfoHook):
 def make_logger(name: str, path: Path, level: int | str) -> MMLogger:
     """Give a logger that mmengine takes as the current one, until `release`."""
     logger = MMLogger.get_instance(name, log_level=level)
+    logger.addFilter(_hide_secrets)
     (screen,) = logger.handlers
     screen.setLevel(max(screen.level, logging.WARNING))
     # mmengine warns once for every parameter that the config froze on purpose.
     screen.addFilter(lambda record: "requires_grad=False" not in record.getMessage())
     if dist.is_main_process():
-        logger.addHandler(_LogFile(path, level))
+        # mmengine would write past the filter into a `FileHandler`'s stream.
+        handler = logging.StreamHandler(_LogFile(path))
+        handler.setFormatter(MMFormatter(color=False, datefmt="%Y/%m/%d %H:%M:%S"))
+        handler.setLevel(level)
+        logger.addHandler(handler)
     logger._log_file = str(path)
     return logger
+
+
+def hiding_secrets(visualizer: Visualizer) -> Any:
+    """Have the backends of `visualizer` store the config without the secrets in its URLs."""
+    add_config = visualizer.add_config
+
+    def add_public_config(config: Config) -> None:
+        add_config(Config(to_plain(config.to_dict()), format_python_code=False))
+
+    vars(visualizer)["add_config"] = add_public_config
+    return visualizer
 
 
 def make_current(runner: Any) -> None:
@@ -52,6 +77,9 @@ def make_current(runner: Any) -> None:
     for instances, own in _shared(runner):
         instances[own.instance_name] = own
         instances.move_to_end(own.instance_name)
+    # mmengine closes it when all goes well, and `release` always does. A second close would start
+    # another MLflow run, so only the first has an effect.
+    runner.visualizer.close = cache(partial(type(runner.visualizer).close, runner.visualizer))
 
 
 def release(runner: Any) -> None:

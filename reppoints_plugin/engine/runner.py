@@ -172,6 +172,10 @@ class Runner(MMEngineRunner):
         path = Path(self.log_dir, f"{self.timestamp}.log")
         return logs.make_logger(self.experiment_name, path, log_level)
 
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        """Build the visualiser, with its backends."""
+        return logs.hiding_secrets(super().build_visualizer(visualizer))
+
     def build_model(self, model: Any) -> Any:
         """Build the model."""
         with building("model"):

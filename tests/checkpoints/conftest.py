@@ -11,11 +11,13 @@ class Files(BaseHTTPRequestHandler):
         content = self.server.files.get(self.path)
         self.send_response(404 if content is None else 200)
         for name, value in ({"Content-Length": len(content or b"")} | self.server.headers).items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.logins.append(self.headers["Authorization"])
         self.do_HEAD()
         self.wfile.write(self.server.files.get(self.path, b""))
 
@@ -27,7 +29,7 @@ class Files(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     """Serves `files` by path, at `url` and as the hub, into `cache`. It lists its `requests`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
-        server.files, server.headers, server.requests = {}, {}, []
+        server.files, server.headers, server.requests, server.logins = {}, {}, [], []
         server.url, server.cache = f"http://127.0.0.1:{server.server_port}", tmp_path / "cache"
         monkeypatch.setenv("XDG_CACHE_HOME", str(server.cache))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

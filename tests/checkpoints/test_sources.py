@@ -1,6 +1,10 @@
+import base64
 import hashlib
 import io
 import json
+import subprocess
+import sys
+import traceback
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,7 +13,8 @@ import mmdet
 import pytest
 import torch
 import yaml
-from helpers import CLASSES, MICRO, untrained_checkpoint, weights
+from engine.runs import micro_with
+from helpers import CLASSES, MICRO, train_command, untrained_checkpoint, weights
 from huggingface_hub import file_download
 from huggingface_hub.utils import XetFileData
 from mmdet.datasets import CocoDataset
@@ -28,6 +33,10 @@ NAME = "reppoints-moment_r50_fpn_1x_coco"
 
 def sha256(content):
     return hashlib.sha256(content).hexdigest()
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +85,7 @@ def test_a_damaged_download_is_refused_and_leaves_nothing(server, route, as_publ
         server.headers["Content-Length"] = len(as_published)
     with pytest.raises(UserError, match="cut short"):
         read_checkpoint(NAME)
-    assert not server.cache.exists()
+    assert not files_in(server.cache)
 
 
 @pytest.mark.parametrize("end", [b"", b"<html>Sign in</html>"])
@@ -84,7 +93,7 @@ def test_a_url_without_a_hash_is_still_checked_before_it_is_kept(server, checkpo
     server.files["/best.pth"] = end or checkpoint.read_bytes()[:-5000]
     with pytest.raises(UserError, match=f"{server.url}/best.pth: is not a PyTorch checkpoint"):
         read_checkpoint(f"{server.url}/best.pth")
-    assert not server.cache.exists()
+    assert not files_in(server.cache)
 
 
 def test_a_url_may_carry_its_hash(server, checkpoint):
@@ -96,11 +105,91 @@ def test_a_url_may_carry_its_hash(server, checkpoint):
         locate(f"{url}#sha256={sha256(b'other')}")
 
 
+@pytest.mark.parametrize("form", ["SHA256={}", "sha256:{}", "Sha256={}"])
+def test_every_spelling_of_a_hash_is_checked(server, checkpoint, form):
+    content = server.files["/best.pth"] = checkpoint.read_bytes()
+    with pytest.raises(UserError, match="does not start with 0000"):
+        locate(f"{server.url}/best.pth#{form.format('0' * 64)}")
+    assert not files_in(server.cache)
+    right = form.format(sha256(content).upper())
+    assert locate(f"{server.url}/best.pth#{right}").read_bytes() == content
+
+
+@pytest.mark.parametrize("fragment", ["", "sha256=", "sha256=a", "sha256=WRONG", "md5=" + "0" * 32])
+def test_a_hash_that_cannot_be_checked_is_refused(server, fragment):
+    with pytest.raises(UserError, match="is not a SHA-256"):
+        locate(f"{server.url}/best.pth#{fragment}")
+    assert not server.requests
+
+
+def test_only_a_whole_onnx_model_is_cached_and_that_needs_no_torch(server):
+    helper = pytest.importorskip("onnx.helper")
+    x, y = (helper.make_tensor_value_info(name, 1, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", [x], [y])
+    whole, url = helper.make_model(graph).SerializeToString(), f"{server.url}/m.onnx"
+    for content in [b"<html>Please sign in</html>", *(whole[:n] for n in range(0, len(whole), 9))]:
+        server.files["/m.onnx"] = content
+        with pytest.raises(UserError, match="is not an ONNX model, or is cut short"):
+            locate(url)
+        assert not files_in(server.cache)
+    server.files["/m.onnx"] = whole
+    code = f"import sys, {sources.__name__} as s; s.locate({url!r}); exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert [path.read_bytes() for path in server.cache.rglob("m.onnx")] == [whole]
+
+
+def test_a_cut_file_with_no_stated_length_is_not_cached(server, as_published):
+    server.files["/best.pth"], server.headers["Content-Length"] = as_published[:-9], None
+    with pytest.raises(UserError, match="cut short"):
+        locate(f"{server.url}/best.pth")
+    assert not files_in(server.cache)
+
+
+def test_a_copy_from_an_earlier_command_is_announced_once(server, route, capsys):
+    path = locate(NAME)
+    assert locate(NAME) == path and "cached" not in capsys.readouterr().err
+    sources._announced.clear()
+    assert locate(NAME) == locate(NAME) == path
+    assert capsys.readouterr().err.count(f"Using the cached {path}") == 1
+
+
+def test_a_run_uses_the_secrets_of_its_urls_but_keeps_none(server, shapes, tmp_path, capsys):
+    start = untrained_checkpoint(tmp_path / "start.pth")
+    server.files["/a.pth?token=SECRET"] = start.read_bytes()
+    url = server.url.replace("//", "//me:SECRET@") + "/a.pth?token=SECRET"
+    initial = dict(_delete_=True, type="Pretrained", checkpoint=url, prefix="backbone.")
+    config = micro_with(tmp_path, f"model = dict(backbone=dict(init_cfg={initial!r}))")
+    out = tmp_path / "out"
+    for name, flags in dict(backbone=[], weights=["--weights", url]).items():
+        command = train_command(shapes, out / name, "--epochs", 1, *flags, config=config)
+        assert main(command) == 0
+    assert main([*command, "--resume"]) == 0
+    assert server.logins == ["Basic " + base64.b64encode(b"me:SECRET").decode()]
+    assert f"{server.url}/a.pth" in (out / "weights" / "resolved_config.py").read_text()
+    kept = [path for path in files_in(out) if b"SECRET" in path.read_bytes()]
+    assert not kept and "SECRET" not in f"{capsys.readouterr()}{files_in(server.cache)}"
+
+
+@pytest.mark.parametrize("fault", ["missing", "page", "hash", "offline", "slash", "space"])
+def test_no_error_shows_a_secret(server, fault):
+    password = dict(slash="a/SECRET", space="a SECRET").get(fault, "SECRET")
+    url = server.url.replace("//", f"//me:{password}@") + "/a.pth?token=SECRET"
+    url += "#sha256=00000000" * (fault == "hash")
+    if fault != "missing":
+        server.files["/a.pth?token=SECRET"] = b"<html>"
+    if fault == "offline":
+        server.shutdown()
+        server.server_close()
+    with pytest.raises(UserError) as refusal:
+        locate(url)
+    assert "SECRET" not in "".join(traceback.format_exception(refusal.value))
+
+
 def test_urls_that_end_alike_stay_apart_within_the_cache(server):
     routes = ["/a/best.pth", "/b/best.pth", "/..%2F..%2F..%2F..%2Fbest.pth", "/%2E%2E"]
     for number, route in enumerate(routes):
         torch.save(dict(w=torch.tensor(number)), file := io.BytesIO())
-        server.files[route] = file.getvalue()
+        server.files[route.replace("%2E", ".")] = file.getvalue()
     found = [read_checkpoint(server.url + route) for route in routes]
     assert [int(each.content["state_dict"]["w"]) for each in found] == [0, 1, 2, 3]
     assert all(server.cache in each.path.resolve().parents for each in found)
@@ -113,7 +202,7 @@ def test_with_no_network_the_file_can_be_put_where_the_message_says(server, rout
         read_checkpoint(NAME)
     path = Path(str(refusal.value).partition("save it as ")[2])
     assert path.name == unquote(route[1:])
-    path.parent.mkdir(parents=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(as_published[:-1])
     for source in (NAME, path):
         with pytest.raises(UserError, match="cut short or altered"):
