@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -155,11 +156,11 @@ def _write(
 ) -> None:
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
     files: dict[Path, bytes] = {}
-    earlier: set[Path] = set()
     for stream, (split, count) in enumerate(counts.items()):
         rng = np.random.default_rng([seed, stream])
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
+        hashes = {}
         for image_id in range(1, count + 1):
             canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
             width, height = canvas.tolist()
@@ -167,46 +168,36 @@ def _write(
             name, png = f"{split}_{image_id:04}.png", io.BytesIO()
             _paint(rng, width, height, shapes).save(png, "PNG", compress_level=1)
             files[root / "images" / name] = png.getvalue()
+            hashes[name] = zlib.crc32(png.getvalue())
             images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for shape in shapes:
                 annotations.append(_annotation(len(annotations) + 1, image_id, shape))
         if count:
-            labels = root / "annotations" / f"{split}.json"
-            content = dict(info={}, images=images, annotations=annotations, categories=categories)
-            files[labels] = encode_json(content) + b"\n"
-            earlier.update(_generated(labels))
+            content = dict(images=images, annotations=annotations, categories=categories)
+            labels = encode_json(dict(info=dict(crc32=hashes), **content)) + b"\n"
+            files[root / "annotations" / f"{split}.json"] = labels
+    _replace_generated(files)
 
-    same = {path for path, data in files.items() if path.is_file() and path.read_bytes() == data}
-    if foreign := sorted(filter(os.path.lexists, files.keys() - earlier - same)):
+
+def _replace_generated(files: dict[Path, bytes]) -> None:
+    """Write `files` in place of an earlier generated set, but over nothing else."""
+    ours = {path for path, data in files.items() if path.is_file() and path.read_bytes() == data}
+    # Programs list the folder of images, so it has no ledger. The labels hold the images' hashes.
+    for labels in (path for path in files if is_output(path, _OWNER)):
+        ours.add(labels)
+        for name, checksum in json.loads(labels.read_bytes())["info"].get("crc32", {}).items():
+            path = labels.parent.with_name("images") / name
+            if path.is_file() and zlib.crc32(path.read_bytes()) == checksum:
+                ours.add(path)
+    if foreign := sorted(filter(os.path.lexists, files.keys() - ours)):
         raise UserError(f"{foreign[0]}: another file is already there. Choose an empty folder.")
-    for path in earlier - same:
+    for path in ours - files.keys():
         path.unlink()
-    for path in (path for path in files if path not in same or path.suffix == ".json"):
-        path.unlink(missing_ok=True)
-        # Programs list the folder of images, so no ledger is kept there.
+    for path, data in files.items():
+        if path.suffix == ".json":
+            path.unlink(missing_ok=True)  # Its ledger may be lost, if it was only found equal.
         with atomic_write(path, _OWNER if path.suffix == ".json" else None) as file:
-            file.write(files[path])
-
-
-def _generated(labels: Path) -> list[Path]:
-    """The files of a split that was generated here before, but for those changed since."""
-
-    def changed(path: Path) -> float:
-        return max(path.stat().st_mtime, path.stat().st_ctime) if path.is_file() else math.inf
-
-    try:
-        content, folder = json.loads(labels.read_bytes()), labels.parent.parent / "images"
-        paths = [folder / f"{labels.stem}_{image['id']:04}.png" for image in content["images"]]
-        # With no ledger, ours are labels in our form that were written right after their images.
-        ours = is_output(labels, _OWNER) or (
-            not any(labels.parent.glob(f".*-{_OWNER}"))
-            and labels.read_bytes() == encode_json(content) + b"\n"
-            and tuple(c["name"] for c in content["categories"]) in (CLASSES, PAIR_CLASSES)
-            and 0 <= changed(labels) - changed(paths[-1]) < 2
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return []
-    return [labels, *(path for path in paths if changed(path) <= changed(labels))] if ours else []
+            file.write(data)
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:

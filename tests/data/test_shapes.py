@@ -1,6 +1,3 @@
-import os
-import time
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -60,12 +57,17 @@ def files_in(root):
     return {path.relative_to(root): path.read_bytes() for path in root.rglob("[!.]*.*")}
 
 
-@pytest.mark.parametrize("with_ledger", [True, False])
-@pytest.mark.parametrize("again", [{}, dict(seed=1), dict(size=96), dict(train=1), dict(train=3)])
+@pytest.mark.parametrize(
+    "with_ledger, again",
+    [
+        (False, {}),
+        *((True, a) for a in ({}, dict(seed=1), dict(size=96), dict(train=1), dict(train=3))),
+    ],
+)
 def test_set_can_be_written_again(tmp_path, with_ledger, again):
     first = dict(train=2, val=1, test=0)
     write_shapes(tmp_path / "used", **first)
-    if not with_ledger:  # as the first release left it
+    if not with_ledger:  # as after a copy without hidden files
         (tmp_path / "used/annotations/.reppoints-demo").unlink()
     for folder in ("used", "new"):
         write_shapes(tmp_path / folder, **first | again)
@@ -80,7 +82,6 @@ def test_file_that_the_user_changed_is_kept(tmp_path, with_ledger, name):
     if not with_ledger:
         (tmp_path / "annotations/.reppoints-demo").unlink()
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes() + b" ")
-    os.utime(tmp_path / name, (time.time() + 60,) * 2)
     before = files_in(tmp_path)
     with pytest.raises(UserError, match="another file is already there"):
         write_shapes(tmp_path, seed=1, train=2, val=0, test=0)
