@@ -1,6 +1,7 @@
 """The one image loader: 8-bit RGB as a viewer shows it, for training and prediction alike."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import UserError
 
-_JPEG_SUFFIXES = (".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 _HEIF_SUFFIXES = (".heic", ".heif")
 _TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".webp"}.union(
-        _JPEG_SUFFIXES, _HEIF_SUFFIXES, _TIFF_SUFFIXES
-    )
+    {".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", *_HEIF_SUFFIXES, *_TIFF_SUFFIXES}
+    | {".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".webp"}
 )
 MAX_PIXELS = 120_000_000
 # Pillow warns from 89 million pixels on. Set here once, as threads cannot each set a filter.
@@ -128,7 +127,10 @@ def _explaining(name: str) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise _too_large(name) from None
+        raise UserError(
+            f"{name}: the image is over the limit of {MAX_PIXELS // 10**6} million pixels. "
+            "Scale it down, or cut it into tiles."
+        ) from None
     except FileNotFoundError:
         raise MissingImage(f"{name}: no such image. Restore it, or correct its name.") from None
     except UnidentifiedImageError:
@@ -147,18 +149,16 @@ def _name(source: str | Path | Image.Image) -> str:
     return str(source)
 
 
-def _too_large(name: str) -> UserError:
-    return UserError(
-        f"{name}: the image is over the limit of {MAX_PIXELS // 10**6} million pixels. "
-        "Scale it down, or cut it into tiles."
-    )
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
 
 
 def _decode(image: Image.Image, name: str) -> Decoded:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(name)
-    tiles = getattr(image, "tile", None)
-    deep_colour = image.mode in ("RGB", "RGBA") and tiles and _has_16_bit_samples(tiles[0][3])
+    _check_size(*image.size)
+    # Only the decoder's arguments, as in "RGB;16B", tell that a colour image has 16 bits.
+    decoder = str(getattr(image, "tile", ""))
+    deep_colour = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", decoder)
     orientation = _orientation(image)
     image.load()
     if deep_colour and Path(name).is_file() and not image.tell():
@@ -169,10 +169,6 @@ def _decode(image: Image.Image, name: str) -> Decoded:
         pixels = _on_white(image)
     # Asked again, because Pillow turns a TIFF as it loads it, and then drops the tag.
     return Decoded(_turn(pixels, _orientation(image)), orientation)
-
-
-def _has_16_bit_samples(decoder_arguments: object) -> bool:
-    return any(f";16{byte_order}" in str(decoder_arguments) for byte_order in "BLN")
 
 
 def _orientation(image: Image.Image) -> int:
@@ -196,14 +192,12 @@ def _deep_colour(path: str) -> np.ndarray:
     import cv2
 
     content = np.fromfile(path, dtype=np.uint8)
-    try:
+    stored = None
+    with contextlib.suppress(cv2.error):
         stored = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
-    except cv2.error:
-        stored = None
     if stored is None:
         raise UnidentifiedImageError
-    if stored.shape[0] * stored.shape[1] > MAX_PIXELS:
-        raise _too_large(path)
+    _check_size(stored.shape[1], stored.shape[0])
     if stored.ndim == 2:
         stored = np.dstack([stored] * 3)
     channels = [_eight_bit(stored[..., 2::-1]), _eight_bit(stored[..., 3:])]
@@ -213,11 +207,11 @@ def _deep_colour(path: str) -> np.ndarray:
 def _eight_bit(values: np.ndarray) -> np.ndarray:
     """Scale from the usual range that holds the values, or else from their own.
 
-    No-data values are black, and a few stray pixels do not move the range.
+    The scale never jumps, so similar frames of one camera stay similar. No-data values are black,
+    and a few stray pixels do not move the range.
     """
     is_float = values.dtype.kind == "f"
-    valid = np.abs(values) < 1e30 if is_float else np.ones(values.shape, dtype=bool)
-    valid &= ~np.isin(values, _NO_DATA)
+    valid = ~np.isin(values, _NO_DATA) & (np.abs(values) < np.float64(1e30))
     known = values[valid]
     if not known.size:
         return np.zeros(values.shape, dtype=np.uint8)
@@ -227,12 +221,23 @@ def _eight_bit(values: np.ndarray) -> np.ndarray:
     if low == high:  # Then the strays are all that the image shows.
         low, high = float(known.min()), float(known.max())
 
-    filled = np.where(valid, values, low if low < 0 else 0).astype(np.float64)
-    if not is_float and low >= 0 and high < 2**16:
-        bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-        return (filled // 2 ** (bits - 8)).clip(0, 255).astype(np.uint8)
-    if is_float and low > -0.05 and high < 1.05:
-        low, high = 0, 1
-    elif is_float and low > -1 and 127 < high < 256:
-        low, high = 0, 255
-    return ((filled - low) * (255 / (high - low or 1))).clip(0, 255).round().astype(np.uint8)
+    filled = np.where(valid, values, min(low, 0)).astype(np.float64)
+    white, misfit = _usual_range(low, high, is_float)
+    if not (is_float or misfit):
+        return (filled * 256 // white).clip(0, 255).astype(np.uint8)
+    # Values that miss the usual range by a quarter of it use their own. Nearer ones use a mix.
+    own = min(4 * misfit, 1)
+    black, white = own * low, own * high + (1 - own) * white
+    return ((filled - black) * (255 / (white - black or 1))).clip(0, 255).round().astype(np.uint8)
+
+
+def _usual_range(low: float, high: float, is_float: bool) -> tuple[float, float]:
+    """The top of the nearest usual range from 0, and by what share of it the values miss it."""
+    if is_float and high < 16:
+        return 1, max(0, -low - 0.05, high - 1.05)
+    if is_float:
+        return 255, max(0, -low - 1, high - 256, 127 - high) / 255
+    # 8, 10, 12, 14 or 16 bits. Past the end of one, the top rises steadily to that of the next.
+    passed = max((2**bits for bits in (8, 10, 12, 14) if high > 2**bits), default=0)
+    top = passed * min((high / passed) ** 3, 4) if passed else 256
+    return top, max(0, -low, high - top) / top

@@ -66,6 +66,35 @@ def test_16_bit_images_fill_the_range_whatever_bits_they_use(tmp_path, suffix, f
     assert_array_equal(read_image(tmp_path / f"a.{suffix}"), RGB if colour else GREY)
 
 
+@pytest.mark.parametrize(
+    "dtype, background, peaks",
+    [
+        (np.uint16, 150, np.geomspace(200, 65535, 900)),
+        (np.uint16, 3000, np.arange(4000, 7000, 10)),
+        (np.int32, 30_000, np.geomspace(50_000, 200_000, 300)),
+        (np.int32, 700, np.arange(100, -600, -2)),
+        (np.float32, 0.5, np.geomspace(0.6, 3, 500)),
+        (np.float32, 0.5, np.arange(0.2, -0.6, -0.002)),
+        (np.float32, 30, np.geomspace(40, 600, 700)),
+    ],
+)
+def test_background_does_not_jump_as_one_patch_changes(dtype, background, peaks):
+    values = np.full((3, 3), background, dtype)
+    values[0, 0], values[0, 1] = 0.9 * background, 1.1 * background
+    levels = []
+    for peak in peaks:
+        values[2, 2] = peak
+        levels.append(int(read_image(Image.fromarray(values))[1, 1, 0]))
+    assert np.ptp(levels) > 20 and np.abs(np.diff(levels)).max() <= 5
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("used", [0.4, 0.7, 1])
+def test_camera_that_uses_its_range_keeps_the_high_8_bits(bits, used):
+    values = np.linspace(0, used * (2**bits - 1), 100).astype(np.uint16).reshape(10, 10)
+    assert_array_equal(read_image(Image.fromarray(values))[..., 0], values >> (bits - 8))
+
+
 def test_float_and_signed_images_are_scaled():
     assert_array_equal(read_image(Image.fromarray((RGB[..., 0] / 255).astype(np.float32))), GREY)
     signed = Image.fromarray(np.array([[-1000, -600, 1000]], np.int32))
