@@ -1,6 +1,5 @@
 """Which images show the same thing: copies of one photo, and neighbouring frames of a video."""
 
-import base64
 import os
 import re
 from collections.abc import Hashable, Sequence
@@ -124,7 +123,7 @@ def photo_name(path: str) -> str:
 
 def thumbnails(facts: Sequence[ImageFacts | None]) -> np.ndarray:
     """(N, THUMBNAIL, THUMBNAIL) grey levels. An image that cannot be read is black."""
-    cells = (base64.b64decode(fact.thumbnail) if fact else bytes(THUMBNAIL**2) for fact in facts)
+    cells = (fact.thumbnail if fact else bytes(THUMBNAIL**2) for fact in facts)
     return np.frombuffer(b"".join(cells), dtype=np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
 
 

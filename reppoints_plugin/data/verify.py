@@ -1,26 +1,29 @@
 """Decode each image once, and remember the outcome for as long as the file stays the same."""
 
-import base64
-import contextlib
 import hashlib
-import json
 import os
+import pickle
+import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-from PIL import Image
+import diskcache
+from PIL import Image, ImageStat
+from platformdirs import user_cache_path
 
 from ..errors import UserError
-from ..files import write_json
+from ..files import taking_turns
 from ..progress import track
 from .images import decode_image
 from .paths import file_version
 
 THUMBNAIL = 16  # pixels a side
 _THREADS = 8
+# A cache that is damaged, busy or read-only costs only time.
+_CACHE_ERRORS = (OSError, EOFError, pickle.PickleError, sqlite3.Error, diskcache.Timeout)
 
 
 class ImageFacts(NamedTuple):
@@ -28,44 +31,42 @@ class ImageFacts(NamedTuple):
     height: int
     orientation: int
     digest: str  # of the pixels, so that a copy with other metadata has the same
-    thumbnail: str  # grey bytes, in base64
+    thumbnail: bytes  # grey levels
+    contrast: tuple[float, ...]  # the standard deviations of red, green and blue
 
 
 def verify_images(image_dir: Path, paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
     """For each path, what the image is, or why it cannot be used."""
-    cache_file = _cache_file(image_dir)
-    with contextlib.ExitStack() as stack:
-        # Of a run's processes, the first decodes, and the others then find its results.
-        with contextlib.suppress(OSError, NotImplementedError):  # No cache costs only time.
-            cache_file.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(cache_file.with_suffix(".lock")))
-        return _verify(cache_file, paths)
+    folder = user_cache_path("reppoints", appauthor=False) / "images-3"
+    # One entry holds a whole folder, since a query for each image would be several times slower.
+    key = hashlib.sha256(os.fsencode(image_dir.resolve())).hexdigest()[:24]
+    # Of a run's processes, the first decodes, and the others then find its results.
+    with taking_turns(folder / f"{key}.lock"):
+        known: dict[str, tuple[str, tuple]] = {}
+        with suppress(*_CACHE_ERRORS), diskcache.Cache(str(folder)) as cache:
+            known = cache.get(key, {})
+        versions = {path: file_version(path) for path in paths}
+        outcomes: dict[str, ImageFacts | UserError] = {
+            path: ImageFacts._make(known[path][1])
+            for path, version in versions.items()
+            if path in known and known[path][0] == version
+        }
+        pending = [path for path in versions if path not in outcomes]
+        if not pending:
+            return outcomes
 
-
-def _verify(cache_file: Path, paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
-    cache = _load_cache(cache_file)
-    versions = {path: file_version(path) for path in paths}
-    outcomes: dict[str, ImageFacts | UserError] = {
-        path: cache[path][1]
-        for path, version in versions.items()
-        if path in cache and cache[path][0] == version
-    }
-    pending = [path for path in versions if path not in outcomes]
-    if not pending:
+        pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))  # Pillow releases the GIL.
+        try:
+            inspected = zip(pending, pool.map(_inspect, pending), strict=True)
+            for path, outcome in track(inspected, "Checking images", total=len(pending)):
+                outcomes[path] = outcome
+                if isinstance(outcome, ImageFacts):
+                    known[path] = versions[path], tuple(outcome)
+        finally:  # After Ctrl-C too, so that the next run goes on from here.
+            pool.shutdown(cancel_futures=True)
+            with suppress(*_CACHE_ERRORS), diskcache.Cache(str(folder)) as cache:
+                cache.set(key, known)
         return outcomes
-
-    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))  # Pillow frees the interpreter.
-    try:
-        inspected = zip(pending, pool.map(_inspect, pending), strict=True)
-        for path, outcome in track(inspected, "Checking images", total=len(pending)):
-            outcomes[path] = outcome
-            if isinstance(outcome, ImageFacts):
-                cache[path] = versions[path], outcome
-    finally:  # After Ctrl-C too, so that the next run goes on from here.
-        pool.shutdown(cancel_futures=True)
-        with contextlib.suppress(UserError, UnicodeError):
-            write_json(cache_file, cache)
-    return outcomes
 
 
 def facts_of(image_dir: Path, paths: Sequence[str]) -> list[ImageFacts | None]:
@@ -80,21 +81,9 @@ def _inspect(path: str) -> ImageFacts | UserError:
     except UserError as error:
         return type(error)(str(error))  # A new one: the traceback would keep the pixels alive.
     digest = hashlib.sha256(image.pixels.tobytes()).hexdigest()[:24]
-    grey = Image.fromarray(image.pixels).convert("L")
-    thumbnail = grey.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR, reducing_gap=8)
-    encoded = base64.b64encode(thumbnail.tobytes()).decode()
-    return ImageFacts(*image.size, image.orientation, digest, encoded)
-
-
-def _cache_file(image_dir: Path) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    name = hashlib.sha256(os.fsencode(image_dir.resolve())).hexdigest()[:24]
-    return home / "reppoints" / "images-2" / f"{name}.json"
-
-
-def _load_cache(file: Path) -> dict[str, tuple[str, ImageFacts]]:
-    try:
-        entries = json.loads(file.read_bytes()).items()
-        return {path: (version, ImageFacts(*facts)) for path, (version, facts) in entries}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
+    size = THUMBNAIL, THUMBNAIL
+    small = Image.fromarray(image.pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=8)
+    contrast = tuple(ImageStat.Stat(small).stddev)
+    return ImageFacts(
+        *image.size, image.orientation, digest, small.convert("L").tobytes(), contrast
+    )

@@ -94,8 +94,9 @@ def test_only_changed_images_are_decoded_again(root, monkeypatch):
 def test_cache_that_is_damaged_or_cannot_be_written_changes_nothing(root, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     first = check(root).summary()
-    files = list((tmp_path / "cache").rglob("*.json"))
-    files[0].write_text("[1")
+    files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    for path in files:
+        path.write_text("[1" * 100)
     assert check(root).summary() == first
     monkeypatch.setenv("XDG_CACHE_HOME", str(files[0]))
     assert check(root).summary() == first
