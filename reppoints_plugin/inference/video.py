@@ -1,12 +1,15 @@
-"""Read and write videos one frame at a time, as RGB. OpenCV is imported only for that."""
+"""Read and write videos one frame at a time, as RGB.
 
-import os
-import struct
+OpenCV does both. PyAV could tell more about a damaged file, but with its second copy of FFmpeg
+loaded, `cv2.imshow` can hang in the user's program.
+"""
+
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
@@ -15,10 +18,11 @@ from ..data.images import count_frames, read_image
 from ..errors import UserError
 from ..files import atomic_path
 
-# These state their own length. That of a stream is a guess from what is left of it.
+# A container states its own length. The length of a stream is estimated from the file's size.
 _CONTAINERS = frozenset(".3g2 .3gp .asf .avi .flv .m4v .mkv .mov .mp4 .webm .wmv".split())  # noqa: SIM905
 _STREAMS = frozenset(".h264 .h265 .m2ts .mjpeg .mpeg .mpg .mts .ogv .ts .vob".split())  # noqa: SIM905
 _DEFAULT_FPS = 25.0
+_ROUNDING_SECONDS = 0.09  # Sound comes in blocks, so it often ends this much after the picture.
 _MAX_FPS = 1000  # Recordings of streams may give their clock rate, 90,000, in its place.
 
 
@@ -31,8 +35,6 @@ class VideoReader:
     """The frames of a video file, upright. They can be read once."""
 
     def __init__(self, path: Path) -> None:
-        import cv2
-
         self.path = path
         self._capture = cv2.VideoCapture(_opencv_name(path), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
@@ -43,8 +45,6 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         """Yield (H, W, 3) frames. A damaged video raises an error after its last good frame."""
-        import cv2
-
         done, seconds = 0, 0.0
         try:
             while (frame := self._capture.read()[1]) is not None:
@@ -58,13 +58,15 @@ class VideoReader:
                 f"{self.path}: no frame can be read. The file is damaged, or OpenCV lacks its "
                 "codec; convert it to H.264 in an .mp4 file."
             )
-        # A whole clip may end a little early: its sound may run on, or its start be trimmed off.
-        ends_early = max(seconds, done / self.fps) < 0.9 * self._seconds - 1
-        if ends_early or _is_cut_short(self.path):
-            whole = f" of its {self.length}" if done < (self.length or 0) else ""
-            raise UserError(
-                f"{self.path}: only the first {done}{whole} frames can be read. "
-                "The file may be cut short; copy it again."
+        missing = self._seconds - max(seconds + 1 / self.fps, done / self.fps)
+        message = f"{self.path}: only the first {done} of its {self.length} frames can be read."
+        if missing > 1 + self._seconds / 10:
+            raise UserError(f"{message} The file may be cut short; copy it again.")
+        if missing > _ROUNDING_SECONDS:
+            warnings.warn(
+                f"{message} That is normal if the clip was trimmed, or if its sound lasts longer. "
+                "If not, the file is cut short; copy it again.",
+                stacklevel=1,
             )
 
 
@@ -72,19 +74,16 @@ class ImageFrames:
     """The frames of an animated image, or the pages of a TIFF, as `VideoReader` gives them."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.fps = path, _DEFAULT_FPS
         self._numbers = list(range(count_frames(path)))
         if len(self._numbers) > 1:
             with Image.open(path) as image:
-                self._numbers = [n for n in self._numbers if n == 0 or _is_page(image, n)]
+                if isinstance(image, TiffImageFile):
+                    self._numbers = [n for n in self._numbers if n == 0 or _is_page(image, n)]
+                else:
+                    read_image(image)  # WebP tells a frame's duration only once it is decoded.
+                    self.fps = 1000 / (image.info.get("duration") or 1000 / _DEFAULT_FPS)
         self.length = len(self._numbers)
-
-    @property
-    def fps(self) -> float:
-        with Image.open(self.path) as image:
-            image.load()  # WebP tells a frame's duration only then.
-            milliseconds = image.info.get("duration")
-        return 1000 / milliseconds if milliseconds else _DEFAULT_FPS
 
     def __iter__(self) -> Iterator[np.ndarray]:
         # Opened once, since a frame of an animation is reached only through all before it.
@@ -99,10 +98,8 @@ class ImageFrames:
                 yield read_image(image)
 
 
-def _is_page(image: Image.Image, number: int) -> bool:
-    """Not so the smaller copies and masks that maps and scanners add to a TIFF."""
-    if not isinstance(image, TiffImageFile):
-        return True
+def _is_page(image: TiffImageFile, number: int) -> bool:
+    """False for the smaller copies and the masks that maps and scanners add to a TIFF."""
     image.seek(number)
     smaller_copy, mask = 1, 4
     return not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & (smaller_copy | mask)
@@ -113,8 +110,6 @@ def write_video(
     path: Path, fps: float, owner: str | None = None
 ) -> Iterator[Callable[[np.ndarray], None]]:
     """Give a function that adds a frame to an MP4 file. With no frames, there is no file."""
-    import cv2
-
     writer, written, draft = cv2.VideoWriter(), 0, path
     with ExitStack() as stack:
 
@@ -138,12 +133,15 @@ def write_video(
             yield add
         finally:
             writer.release()
-        # OpenCV reports no failed write. The index of frames is the last thing that it writes.
-        if written and (VideoReader(draft).length != written or _is_cut_short(draft)):
-            raise UserError(
-                f"{path}: the video was not written whole; any earlier version is intact. "
-                "Free some space, or choose another folder."
-            )
+        if written:
+            # OpenCV reports no failed write. If the disk is full, writing one more byte fails too.
+            with draft.open("ab", buffering=0) as file:
+                file.truncate(file.tell() + file.write(b"\0") - 1)
+            if VideoReader(draft).length != written:
+                raise UserError(
+                    f"{path}: the video was not written whole; any earlier version is intact. "
+                    "Free some space, or choose another folder."
+                )
 
 
 def _opencv_name(path: Path) -> str:
@@ -153,40 +151,3 @@ def _opencv_name(path: Path) -> str:
     if printable != name:  # OpenCV would crash the process.
         raise UserError(f"{printable}: OpenCV opens only paths that are UTF-8. Rename it.")
     return name
-
-
-def _is_cut_short(path: Path) -> bool:
-    """Whether the file ends before its container says. FFmpeg takes that for the video's end."""
-    with path.open("rb") as file:
-        head = file.read(8)
-        size = file.seek(0, os.SEEK_END)
-        if head.startswith(b"\x1a\x45\xdf\xa3"):  # Matroska and WebM: a header, then one segment
-            return _element_end(file, _element_end(file, 0)) > size
-        if head.startswith(b"RIFF"):  # AVI; a recording that was never closed states all ones
-            return size < 8 + int.from_bytes(head[4:], "little") < 2**32
-        return head[4:] == b"ftyp" and _boxes_end(file, size) > size
-
-
-def _element_end(file: BinaryIO, start: int) -> int:
-    """Where the EBML element with a 4-byte id at `start` ends; 0 if a live stream left it open."""
-    file.seek(start + 4)
-    field = file.read(8).ljust(8, b"\0")
-    width = 9 - field[0].bit_length()  # Leading zeros give the number of bytes in the length.
-    unknown = 2 ** (7 * width) - 1
-    length = int.from_bytes(field[:width], "big") & unknown
-    return 0 if length == unknown else start + 4 + width + length
-
-
-def _boxes_end(file: BinaryIO, size: int) -> int:
-    """Where the last box of media data in an MP4, MOV or 3GP file ends."""
-    start = end = 0
-    while start + 16 <= size:
-        file.seek(start)
-        length, kind, long_length = struct.unpack(">I4sQ", file.read(16))
-        length = long_length if length == 1 else length
-        if length < 8:  # It runs to the end of the file.
-            break
-        start += length
-        if kind in (b"mdat", b"moov"):  # Phones append other things, which are not boxes.
-            end = start
-    return end

@@ -1,5 +1,6 @@
 import resource
 import signal
+import warnings
 
 import cv2
 import numpy as np
@@ -61,19 +62,40 @@ def move_index_to_the_front(path):
     path.write_bytes(content[:media] + index + content[media:start])
 
 
-@pytest.mark.parametrize("share", [0.5, 0.95])
-@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4", "a.3gp"])
-def test_a_video_that_is_cut_short_gives_its_frames_and_then_an_error(tmp_path, name, share):
-    path = record(tmp_path / name)
-    if name in ("a.mp4", "a.3gp"):
+def cut_video(path, share):
+    record(path)
+    if path.suffix in (".mp4", ".3gp"):
         move_index_to_the_front(path)
     path.write_bytes(path.read_bytes() + b"a trailer that a phone added")
-    assert len(list(VideoReader(path))) == 40
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(list(VideoReader(path))) == 40
     path.write_bytes(path.read_bytes()[: round(path.stat().st_size * share)])
+    return VideoReader(path)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4", "a.3gp"])
+def test_a_video_that_is_cut_short_gives_its_frames_and_then_an_error(tmp_path, name):
     frames = []
     with pytest.raises(UserError, match=rf"{name}: only the first \d+ of its 40 frames"):
-        frames.extend(VideoReader(path))
+        frames.extend(cut_video(tmp_path / name, 0.5))
     assert 5 < len(frames) < 40
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.mp4", "a.3gp"])
+def test_a_video_that_lacks_only_its_last_frames_is_named_in_a_warning(tmp_path, name):
+    video = cut_video(tmp_path / name, 0.95)
+    with pytest.warns(UserWarning, match=rf"{name}: only the first 3\d of its 40 frames"):
+        assert 30 < len(list(video)) < 40
+
+
+def test_a_video_that_a_phone_recorded_on_its_side_is_read_upright(tmp_path):
+    content = bytearray(record(tmp_path / "a.mp4").read_bytes())
+    stored = next(iter(VideoReader(tmp_path / "a.mp4")))
+    matrix = content.index(b"tkhd") + 44  # The track's header holds it, in 16.16 fixed point.
+    np.frombuffer(content, ">i4", 5, matrix)[:] = np.array([0, 1, 0, -1, 0]) * 2**16
+    (tmp_path / "a.mp4").write_bytes(content)
+    np.testing.assert_array_equal(next(iter(VideoReader(tmp_path / "a.mp4"))), np.rot90(stored, -1))
 
 
 def test_a_live_recording_that_states_no_size_is_whole(tmp_path):
@@ -101,7 +123,7 @@ def test_a_video_that_does_not_fit_on_the_disk_leaves_the_earlier_one(tmp_path, 
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) - missing, limits[1]))
     try:
-        with pytest.raises(UserError, match=r"a\.mp4: the video was not written whole"):
+        with pytest.raises(UserError, match=r"a\.mp4: .* intact\. Free some space"):
             write()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
