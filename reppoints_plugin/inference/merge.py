@@ -1,7 +1,6 @@
 """Merging what several views of one image found: scales and flips vote, and tiles are joined."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import numpy as np
 from pycocotools import mask
@@ -11,8 +10,11 @@ from ..data.tiles import OVERLAP, clip_to
 # The detections of one view: the arrays of `Detections`, by name.
 Found = dict[str, np.ndarray]
 
-_SAME_IOU = 0.5  # from here on, two tiles' boxes are of one object
+_OUTWARDS = np.array([-1, -1, 1, 1])  # the direction in which each side of a box faces
+_SAME_IOU = 0.5  # above this, two tiles' boxes are of one object
 _MARGIN = OVERLAP / 8  # a box that ends this share of a tile from its edge may be cut by it
+_PART_SHARE = 0.8  # a piece that has this share of its area in a whole object is a part of it
+_FAINT = 0.5  # a detection with less than this share of another's score does not change it
 
 
 def select(found: Found, index: np.ndarray) -> Found:
@@ -58,35 +60,41 @@ def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Fou
     the best view that saw all of it or, if every view cut it, the hull of the pieces.
     """
     side = (windows[0, 2:] - windows[0, :2]).max()
-    inner, safe = _interiors(windows, _MARGIN * side), _interiors(windows, 2 * _MARGIN * side)
-    neighbours = [_neighbours(windows, window) for window in windows]
+    margin = _MARGIN * side
+    # Nothing is cut at the image's border, so a tile has no edge there. The whole image is last.
+    windows = np.vstack([windows, [0, 0, *windows[-1, 2:]]])
+    edges = np.where(windows == windows[-1], _OUTWARDS * np.inf, windows)
+    neighbours = [_overlapping(windows, window) for window in windows[:-1]]
     views = []
     for i, tile in enumerate(tiles):
         view = _shifted(tile, windows[i, :2])
-        cut = ~_inside(view["boxes"], inner[[i]])
+        cut = ~_inside(view["boxes"], edges[[i]], margin)
         # The next column or row sees more of an object if it has this piece well clear of its edge.
-        needless = (cut & _inside(view["boxes"], safe[neighbours[i]])).any(axis=1)
+        needless = (cut & _inside(view["boxes"], edges[neighbours[i][:-1]], 2 * margin)).any(axis=1)
         views.append(select(view | dict(cut=cut[:, 0] | cut[:, 1]), ~needless))
     # What is smaller than the overlap lies whole in some tile, which sees it more sharply.
-    sides = whole["boxes"][:, 2:] - whole["boxes"][:, :2]
-    large = select(whole, sides.max(axis=1) > OVERLAP * side)
-    views.append(large | dict(cut=np.zeros(len(large["scores"]), bool)))
+    large = (whole["boxes"][:, 2:] - whole["boxes"][:, :2]).max(axis=1) > OVERLAP * side
+    views.append(select(whole | dict(cut=np.zeros_like(large)), large))
 
-    areas = [*windows, np.array([0, 0, *windows[-1, 2:]])]
-    starts = [0, *accumulate(len(view["scores"]) for view in views)]
+    counts = [len(view["scores"]) for view in views]
+    starts, view_of = np.cumsum([0, *counts]), np.arange(len(views)).repeat(counts)
     links = [
         (starts[i] + a, starts[j] + b)
         for i, near in enumerate(neighbours)
-        for j in [*near[near > i], len(tiles)]
-        for a, b in _matches(views[i], areas[i], views[j], areas[j])
+        for j in near[near > i]
+        for a, b in _matches(views[i], windows[i], views[j], windows[j])
     ]
     found = {name: np.concatenate([view[name] for view in views]) for name in views[0]}
-    kept = np.ones(starts[-1], bool)
-    for group in _groups(links):
-        kept[group] = False
-        kept[_fuse(found, np.array(group))] = True
+    kept = np.ones(len(view_of), bool)
+    for group in _groups(links, len(view_of)):
+        leader = _fuse(found, group)
+        kept[group] = group == leader
+        # Joined pieces make a whole object, unless they still end at the edge of one of the tiles.
+        found["cut"][leader] &= (abs(found["boxes"][leader] - edges[view_of[group]]) < margin).any()
+    found, view_of = select(found, kept), view_of[kept]
+    found = select(found, ~_parts_of_whole_objects(found, view_of, windows))
     del found["cut"]
-    return _best_first(select(found, kept))
+    return _best_first(found)
 
 
 def _matches(
@@ -106,21 +114,22 @@ def _matches(
     return [(a, b) for a, b in enumerate(best) if affinity[a, b] > 0 and best_back[b] == a]
 
 
-def _groups(links: Sequence[tuple[int, int]]) -> list[list[int]]:
-    """The connected components of a graph. SciPy's would double an ONNX model's start-up."""
-    group_of: dict[int, list[int]] = {}
-    for a, b in links:
-        first, second = group_of.setdefault(a, [a]), group_of.setdefault(b, [b])
-        if first is not second:
-            first += second
-            group_of.update(dict.fromkeys(second, first))
-    return [group for member, group in group_of.items() if member == group[0]]
+def _groups(links: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
+    """The groups of two or more among `count` detections that `links` connect."""
+    # Imported here, as SciPy would double the start-up of an ONNX model that uses no tiles.
+    from scipy.sparse import coo_array, csgraph
+
+    first, second = np.array(links, np.int32).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links)), (first, second)), shape=(count, count))
+    _, components = csgraph.connected_components(graph, directed=False)
+    groups = np.split(components.argsort(kind="stable"), np.bincount(components).cumsum())
+    return [group for group in groups if len(group) > 1]
 
 
 def _fuse(found: Found, group: np.ndarray) -> int:
     """Make one detection of `group` stand for the object, in place, and give its index."""
     best_score = found["scores"][group].max()
-    group = group[found["scores"][group] >= best_score / 2]  # a faint match does not shape the box
+    group = group[found["scores"][group] >= _FAINT * best_score]
     leader = max(group, key=lambda i: (not found["cut"][i], found["scores"][i]))
     if found["cut"][leader]:
         pieces = found["boxes"][group]
@@ -132,30 +141,42 @@ def _fuse(found: Found, group: np.ndarray) -> int:
     return leader
 
 
-def _interiors(windows: np.ndarray, margin: float) -> np.ndarray:
-    """Shrink the tiles by `margin`, but not at the image's border, where nothing is cut."""
-    on_border = windows == [0, 0, *windows[-1, 2:]]
-    return windows + np.where(on_border, -np.inf, margin) * [1, 1, -1, -1]
+def _parts_of_whole_objects(found: Found, view_of: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """Which cut detections lie within one that is not cut, whatever the classes of the two.
+
+    A tile that sees only the tip of a star may well take it for a triangle.
+    """
+    parts = np.zeros(len(view_of), bool)
+    whole = select(found, ~found["cut"])
+    for view in np.unique(view_of[found["cut"]]):
+        rows = np.flatnonzero(found["cut"] & (view_of == view))
+        near = select(whole, _overlapping(whole["boxes"], windows[view]))
+        within = _box_iou(found["boxes"][rows], near["boxes"], as_crowds=True) > _PART_SHARE
+        parts[rows] = (within & (near["scores"] >= _FAINT * found["scores"][rows, None])).any(1)
+    return parts
 
 
-def _inside(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Whether boxes (N, 4) lie within any of `areas` (A, 4), along x and along y: (N, 2)."""
-    within = (boxes[:, None, :2] >= areas[:, :2]) & (boxes[:, None, 2:] <= areas[:, 2:])
-    return np.logical_or.reduce(within, axis=1)
+def _inside(boxes: np.ndarray, edges: np.ndarray, margin: float) -> np.ndarray:
+    """Whether boxes (N, 4) lie `margin` within any of `edges` (A, 4), along x and y: (N, 2)."""
+    clear = (edges - boxes[:, None]) * _OUTWARDS >= margin
+    return (clear[..., :2] & clear[..., 2:]).any(axis=1)
 
 
-def _neighbours(windows: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """The indices of those `windows` that overlap `window`."""
-    overlap = (windows[:, :2] < window[2:]) & (windows[:, 2:] > window[:2])
-    return np.flatnonzero(overlap.all(axis=1))
+def _overlapping(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """The indices of those `boxes` that overlap `window`."""
+    return np.flatnonzero(((boxes[:, :2] < window[2:]) & (boxes[:, 2:] > window[:2])).all(axis=1))
 
 
 def _overlaps(first: Found, second: Found) -> np.ndarray:
     """The IoU (N, M) of every two detections of one class, and 0 for the others."""
-    corners = first["boxes"], second["boxes"]
-    xywh = [np.hstack([box[:, :2], box[:, 2:] - box[:, :2]]).astype(float) for box in corners]
-    iou = mask.iou(*xywh, np.zeros(len(xywh[1]), np.uint8))
+    iou = _box_iou(first["boxes"], second["boxes"])
     return np.where(first["labels"][:, None] == second["labels"], iou, 0)
+
+
+def _box_iou(first: np.ndarray, second: np.ndarray, as_crowds: bool = False) -> np.ndarray:
+    """The IoU (N, M); or with `as_crowds`, the share of each of `first` in each of `second`."""
+    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]).astype(float) for b in (first, second)]
+    return np.reshape(mask.iou(*xywh, [as_crowds] * len(second)), (len(first), len(second)))
 
 
 def _shifted(found: Found, offset: np.ndarray) -> Found:

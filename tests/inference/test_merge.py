@@ -64,6 +64,26 @@ def test_objects_that_overlap_at_a_seam_stay_two():
     assert joined(left, right) == [[0.9, 0, 60, 10, 97, 30], [0.8, 0, 83, 10, 120, 30]]
 
 
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_piece_within_a_whole_object_is_dropped_whatever_its_class(label):
+    whole, tip = [[0.9, 0, 40, 10, 170, 90]], [0.96, label, 60, 12, 100, 30]
+    assert joined([tip], whole=whole) == whole
+    # Two tiles' pieces of the tip, which together still end at an edge.
+    assert joined([tip], [[0.9, label, 0, 12, 19, 30]], whole) == whole
+
+
+def test_a_piece_stays_beside_an_object_and_within_a_faint_one():
+    piece = [0.9, 1, 60, 12, 100, 30]
+    for other in ([0.8, 0, 75, 10, 170, 90], [0.3, 0, 40, 10, 170, 90]):
+        assert joined([piece], whole=[other]) == [piece, other]
+
+
+def test_objects_on_a_larger_one_stay_whether_one_tile_sees_them_whole_or_two_share_them():
+    bus, rider = [0.9, 0, 10, 5, 170, 95], [0.8, 1, 20, 60, 50, 90]
+    left, right = [rider, [0.7, 1, 60, 10, 100, 30]], [[0.7, 1, 0, 10, 50, 30]]
+    assert joined(left, right, [bus]) == [bus, rider, [0.7, 1, 60, 10, 130, 30]]
+
+
 def test_the_whole_image_adds_only_objects_larger_than_the_overlap():
     whole = [[0.9, 0, 10, 10, 25, 25], [0.8, 0, 100, 10, 170, 90]]
     assert joined(whole=whole) == [[0.8, 0, 100, 10, 170, 90]]
