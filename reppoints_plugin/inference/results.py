@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
+import yaml
 from PIL import Image
 
 from ..errors import UserError
@@ -14,6 +15,21 @@ from .drawing import draw
 
 _NOTEBOOK_SIDE = 2000
 _ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
+
+
+class Names(list[str]):
+    """A list of class names. Comparing it with one name gives a mask, as an array does."""
+
+    def __eq__(self, other: object) -> Any:
+        return np.array(self, str) == other if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.array(self, str) != other if isinstance(other, str) else super().__ne__(other)
+
+
+# PyYAML goes by the exact type, and would refuse the names or write them as a Python object.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    yaml.add_representer(Names, yaml.SafeDumper.represent_list, _dumper)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +61,9 @@ class Detections:
     image: np.ndarray  # (H, W, 3): RGB, uint8
 
     @property
-    def names(self) -> list[str]:
-        """The class name of each detection."""
-        return [self.classes[label] for label in self.labels]
+    def names(self) -> Names:
+        """The class name of each detection. `found[found.names == "fish"]` selects one class."""
+        return Names(self.classes[label] for label in self.labels)
 
     def draw(self, *, points: bool = True, trace: bool = False) -> Image.Image:
         """Draw the detections. `trace` adds each one's cell and initial points, joined by lines."""

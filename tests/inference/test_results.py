@@ -1,8 +1,10 @@
 import io
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from reppoints_plugin.errors import UserError
@@ -51,6 +53,17 @@ def test_a_mask_a_slice_and_a_list_keep_the_same_rows_of_every_array(index):
     second = found.to_dict(trace=True)["detections"][1:]
     assert found[index].to_dict(trace=True) == dict(width=400, height=300, detections=second)
     assert found[index].image is found.image
+
+
+def test_names_select_a_class_and_are_still_a_list():
+    found = detections(0.1)
+    assert found[found.names == "disc"].labels.tolist() == [0]
+    assert found[(found.names != "disc") & (found.scores > 0.5)].labels.tolist() == [1]
+    assert len(found[found.names == "fish"]) == len(found[:0][found[:0].names == "disc"]) == 0
+    assert (found.names == ["carré", "disc"]) is True and (found.names != ["disc"]) is True
+    assert "disc" in found.names and found.names.index("disc") == found.names.count("disc") == 1
+    assert json.dumps(found.names) == json.dumps(["carré", "disc"])
+    assert yaml.safe_load(yaml.safe_dump(found.names)) == ["carré", "disc"]
 
 
 def test_an_integer_and_a_loop_give_single_detections():
