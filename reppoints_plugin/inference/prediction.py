@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +14,7 @@ from ..files import atomic_write, encode_json
 from ..progress import track
 from .ahead import ahead
 from .inputs import Inputs
-from .labels import LABEL_SETS, Labelled
+from .labels import LABEL_SETS
 from .pictures import check_targets, frame_path, plan_pictures, save_picture
 from .results import Detections
 from .video import ImageFrames, VideoReader, is_video, write_video
@@ -25,19 +25,12 @@ if TYPE_CHECKING:
 PREDICTIONS = "predictions.json"
 _OWNER = "predict"
 
+Record = dict[str, Any]  # an image or a frame in predictions.json
+
 
 class Origin(NamedTuple):
     source: Path
     frame: int | None = None  # in a video, an animation or a TIFF of several pages
-
-
-class Saved(NamedTuple):
-    """What is left to do for one result, in the order of the results."""
-
-    origin: Origin
-    record: dict[str, Any]
-    labelled: Labelled | None
-    video_frame: np.ndarray | None
 
 
 class Prediction:
@@ -69,33 +62,24 @@ class Prediction:
 
         If the work stops early, the lists of results are written with what was finished.
         """
-        labelled, limit = [], None if detector.tile else detector.backend.max_detections
+        if self.label_set:
+            self.label_set.start()
         try:
-            with _json_list(self.out / PREDICTIONS) as append, closing(self._all(detector)) as done:
-                for saved in done:
-                    append(saved.record)
-                    if saved.labelled:
-                        labelled.append(saved.labelled)
-                    self.found.update(found["label"] for found in saved.record["detections"])
-                    self.full += len(saved.record["detections"]) == limit
-                    if saved.origin.frame is None:
-                        self.images += 1
-                    else:
-                        self.frames += 1
+            with closing(self._records(detector)) as records:
+                _write_json_list(self.out / PREDICTIONS, records)
         finally:
-            if self.label_set and labelled:
-                self.label_set.write_index(labelled, detector.classes)
+            if self.label_set:
+                self.label_set.finish(detector.classes)
 
-    def _all(self, detector: "Detector") -> Generator[Saved, None, None]:
+    def _records(self, detector: "Detector") -> Generator[Record, None, None]:
         images = [source for source, kind in self.inputs.files.items() if kind == "image"]
-        prepared = detector.prepare_ahead(images)
-        pairs = zip(map(Origin, track(images, "Images")), prepared, strict=True)
-        yield from self._detect(detector, pairs)
+        origins = map(Origin, track(images, "Images"))
+        yield from self._detect(detector, zip(origins, detector.prepare_ahead(images), strict=True))
         for source, kind in self.inputs.files.items():
             if kind != "image":
                 yield from self._video(detector, source)
 
-    def _video(self, detector: "Detector", source: Path) -> Iterator[Saved]:
+    def _video(self, detector: "Detector", source: Path) -> Iterator[Record]:
         try:
             video = VideoReader(source) if is_video(source) else ImageFrames(source)
         except UserError as error:
@@ -103,15 +87,9 @@ class Prediction:
             return
         prepared = ahead(detector.prepare, self._frames(video))
         pairs = ((Origin(source, number), frame) for number, frame in enumerate(prepared))
-        with ExitStack() as stack:
-            add_frame = None
-            for saved in self._detect(detector, pairs):
-                if saved.video_frame is not None:
-                    if add_frame is None:
-                        drawn = write_video(self.pictures[source], video.fps, _OWNER)
-                        add_frame = stack.enter_context(drawn)
-                    add_frame(saved.video_frame)
-                yield saved
+        # If no frame is drawn, no file is written.
+        with write_video(self.pictures.get(source, self.out), video.fps, _OWNER) as add_frame:
+            yield from self._detect(detector, pairs, add_frame)
 
     def _frames(self, video: VideoReader | ImageFrames) -> Iterator[np.ndarray]:
         try:
@@ -120,27 +98,40 @@ class Prediction:
             self.problems.append(str(error))
 
     def _detect(
-        self, detector: "Detector", pairs: Iterable[tuple[Origin, Future["Prepared"]]]
-    ) -> Iterator[Saved]:
+        self,
+        detector: "Detector",
+        pairs: Iterable[tuple[Origin, Future["Prepared"]]],
+        add_frame: Callable[[np.ndarray], None] | None = None,
+    ) -> Iterator[Record]:
         """The model runs in this thread, while others read its inputs and save its results."""
+        limit = None if detector.tile else detector.backend.max_detections
+        for future in ahead(self._save, detector.run(self._readable(pairs))):
+            found, record, video_frame = future.result()
+            if add_frame and video_frame is not None:
+                add_frame(video_frame)
+            self.found.update(found.names)
+            self.full += len(found) == limit
+            self.frames += "frame" in record
+            self.images += "frame" not in record
+            yield record
 
-        def readable() -> Iterator[tuple[Origin, "Prepared"]]:
-            for origin, future in pairs:
-                try:
-                    yield origin, future.result()
-                except UserError as error:
-                    where = (
-                        "" if origin.frame is None else f"{origin.source}, frame {origin.frame}: "
-                    )
-                    self.problems.append(f"{where}{error}")
+    def _readable(
+        self, pairs: Iterable[tuple[Origin, Future["Prepared"]]]
+    ) -> Iterator[tuple[Origin, "Prepared"]]:
+        for origin, future in pairs:
+            try:
+                yield origin, future.result()
+            except UserError as error:
+                where = "" if origin.frame is None else f"{origin.source}, frame {origin.frame}: "
+                self.problems.append(f"{where}{error}")
 
-        for future in ahead(self._save, detector.run(readable())):
-            yield future.result()
-
-    def _save(self, result: tuple[Origin, Detections]) -> Saved:
-        origin, found = result
-        source, frame = origin
-        labelled = self.label_set.save(source, frame, found) if self.label_set else None
+    def _save(
+        self, result: tuple[Origin, Detections]
+    ) -> tuple[Detections, Record, np.ndarray | None]:
+        """Write what can be written in any order. A video's drawn frame is handed back."""
+        (source, frame), found = result
+        if self.label_set:
+            self.label_set.save(source, frame, found)
         video_frame = None
         if source in self.pictures:
             picture = found.draw(trace=self.trace)
@@ -149,33 +140,26 @@ class Prediction:
             else:
                 save_picture(picture, frame_path(self.pictures[source], frame, ".png"), _OWNER)
         where = dict(file=str(source)) | ({} if frame is None else dict(frame=frame))
-        return Saved(origin, where | found.to_dict(trace=self.trace), labelled, video_frame)
+        return found, where | found.to_dict(trace=self.trace), video_frame
 
 
-@contextmanager
-def _json_list(path: Path) -> Iterator[Callable[[Any], None]]:
-    """Give a function that appends to a JSON list on disk, one item a line.
+def _write_json_list(path: Path, records: Iterator[Record]) -> None:
+    """Write a JSON list as its records come, one on each line.
 
-    If the work stops early, the list is closed and kept. With no items, an earlier list stays.
+    If the work stops early, the list is closed and kept. With no records, an earlier list stays.
     """
-    stop = None
-    with ExitStack() as stack:
-        file = None
-
-        def append(item: Any) -> None:
-            nonlocal file
-            start = b",\n" if file else b"[\n"
-            file = file or stack.enter_context(atomic_write(path, _OWNER))
-            file.write(start + encode_json(item))
-
+    first, stop = next(records, None), None
+    if first is None:
+        return
+    with atomic_write(path, _OWNER) as file:
+        file.write(b"[\n" + encode_json(first))
         try:
-            yield append
+            for record in records:
+                file.write(b",\n" + encode_json(record))
+        except OSError:  # After a failed write, the end of the list is in doubt.
+            raise
         except BaseException as error:
-            # After a failed write, the end of the list is in doubt.
-            if file is None or isinstance(error, OSError):
-                raise
             stop = error
-        if file:
-            file.write(b"\n]\n")
+        file.write(b"\n]\n")
     if stop is not None:
         raise stop

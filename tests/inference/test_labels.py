@@ -82,6 +82,38 @@ def test_a_corrected_label_is_never_replaced(checkpoint, photos, label_format, c
     assert Path("out", name).read_text() == "corrected"
 
 
+@formats
+@pytest.mark.parametrize("change", ["another image", "a.jpg", "images/é 2.gif", "clip.mp4"])
+def test_a_second_batch_is_refused_and_the_first_stays_whole(
+    checkpoint, photos, photo, label_format, change, capsys
+):
+    def save(name, seed):
+        if name.endswith(".mp4"):
+            with write_video(photos / name, fps=5) as add:
+                add(photo(64, 48, seed))
+        else:
+            Image.fromarray(photo(64, 48, seed)).save(photos / name)
+
+    save("clip.mp4", seed=0)
+    write_one_box(label_format, photos, ("one", "two"))
+    before = {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
+    if change == "another image":
+        (photos / "a.png").rename(photos / "b.png")
+    else:
+        save(change, seed=5)
+    assert predict(checkpoint, label_format) == 2
+    assert "--data out --data NEW_FOLDER" in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()} == before
+
+
+@formats
+def test_a_set_grows_with_its_folder_of_inputs(checkpoint, photos, label_format):
+    write_one_box(label_format, photos, ("one", "two"))
+    shutil.copy(photos / "a.png", photos / "b.png")
+    assert predict(checkpoint, label_format) == 0
+    assert len(read_back("out")) == 4
+
+
 def test_each_frame_of_a_video_is_an_image_with_its_label(checkpoint, photo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with write_video(Path("in/a.mp4"), fps=5) as add:
@@ -109,8 +141,10 @@ def write_one_box(label_format, photos, classes):
     image = np.zeros((100, 200, 3), np.uint8)
     found = Detections(box, np.array([0.5]), np.array([1]), points, None, None, classes, image)
     results = [found] * (len(inputs.files) - 1) + [found[:0]]
-    saved = [label_set.save(s, None, f) for s, f in zip(inputs.files, results, strict=True)]
-    label_set.write_index(saved, classes)
+    label_set.start()
+    for (source, kind), result in zip(inputs.files.items(), results, strict=True):
+        label_set.save(source, None if kind == "image" else 0, result)
+    label_set.finish(classes)
 
 
 def test_yolo_files_lie_where_ultralytics_and_cvat_look_and_names_stay_text(photos):
