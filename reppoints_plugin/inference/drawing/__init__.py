@@ -1,17 +1,16 @@
-"""Pictures of detections: boxes, captions, points, and the way the points came."""
+"""Pictures of detections: boxes, captions, points, and lines that show how the points moved."""
 
 import colorsys
 import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageColor
 
-from .canvas import Canvas, Colour, text_width
+from .canvas import Canvas, Colour, caption_picture, caption_size
 from .captions import Layout, lettering
 
 # All are light, so that they stand out from their dark rims and take black text.
@@ -19,7 +18,6 @@ _PALETTE = (
     "#ffd21f", "#2ee6e6", "#ff6f91", "#7bea4a", "#ff9633",
     "#b79cff", "#5cb3ff", "#ff8ff0", "#c9f5b0", "#e8c39e",
 )  # fmt: skip
-_BLACK: Colour = (0, 0, 0, 255)
 _WHITE: Colour = (255, 255, 255, 255)
 _RIM: Colour = (0, 0, 0, 217)
 _SHADOW: Colour = (0, 0, 0, 89)
@@ -29,14 +27,6 @@ _MIN_SHORT_SIDE = 20
 _MAX_ENLARGED_SIDE = 8192
 _MIN_FONT_SIZE = 11
 _MAX_HIDDEN_POINTS = 2
-
-
-class _Caption(NamedTuple):
-    name: str
-    font_file: str
-    score: str
-    size: int
-    colour: Colour
 
 
 def draw(
@@ -92,15 +82,17 @@ def draw(
     # The best of each class goes first, whatever it hides: its caption is the key to the colour.
     keys = best_first[np.sort(np.unique(ids[best_first], return_index=True)[1])]
     for i in [*keys, *best_first[~np.isin(best_first, keys)]]:
-        caption = _Caption(
-            *lettering(classes[ids[i]], int(ids[i])),
-            score="" if confidence is None else f"{confidence[i]:.2f}",
-            # Small objects get smaller captions, which is what keeps a crowd readable.
-            size=round(text_sizes[i]),
-            colour=class_colour(ids[i]),
-        )
-        outer = corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2
-        _draw_caption(canvas, layout, caption, outer, math.inf if i in keys else _MAX_HIDDEN_POINTS)
+        name, font = lettering(classes[ids[i]], int(ids[i]))
+        score = "" if confidence is None else f"{confidence[i]:.2f}"
+        # Small objects get smaller captions, which is what keeps a crowd readable.
+        size = round(text_sizes[i])
+        outer = (corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2).tolist()
+        may_hide = math.inf if i in keys else _MAX_HIDDEN_POINTS
+        # Where there is no room for the whole caption, the score alone may fit.
+        for text in filter(None, (_shortened(name, score, font, size, canvas.width), score)):
+            if place := layout.claim(outer, *_measure(text, font, size), may_hide):
+                canvas.picture.paste(caption_picture(text, font, size, class_colour(ids[i])), place)
+                break
     return canvas.picture
 
 
@@ -141,25 +133,15 @@ def _draw_point_set(
         canvas.marks(refined, "dot", radius, colour, _RIM)
 
 
-def _draw_caption(
-    canvas: Canvas, layout: Layout, caption: _Caption, box: np.ndarray, may_hide: float
-) -> None:
-    """Write the name and the score by the box; in a crowd, the score alone, or nothing."""
-    name, font_file, score, size, colour = caption
-    margin, height = math.ceil(size / 4), math.ceil(size * 1.25)
-
-    def width(text: str) -> int:
-        # Measuring is slow. Digits are equally wide, so one measurement serves every score.
-        return math.ceil(text_width(re.sub("[1-9]", "0", text), font_file, size)) + 2 * margin
-
-    full = f"{name} {score}".strip()
-    while name and width(full) > canvas.width:
+def _shortened(name: str, score: str, font: str, size: int, max_width: int) -> str:
+    """The name and the score, with as much of the name as fits in the picture."""
+    text = f"{name} {score}".strip()
+    while name and _measure(text, font, size)[0] > max_width:
         name = name[: len(name) * 9 // 10]
-        full = f"{name}… {score}".strip()
-    for text in filter(None, (full, score)):
-        corner = layout.claim(box.tolist(), width(text), height, may_hide)
-        if corner is not None:
-            x, y = corner
-            canvas.fill(np.array([x, y, x + width(text), y + height]), colour)
-            canvas.text(x + margin, y + round(size * 0.98), text, font_file, size, _BLACK)
-            return
+        text = f"{name}… {score}".strip()
+    return text
+
+
+def _measure(text: str, font: str, size: int) -> tuple[int, int]:
+    # Measuring is slow. Digits are equally wide, so one measurement serves every score.
+    return caption_size(re.sub("[1-9]", "0", text), font, size)

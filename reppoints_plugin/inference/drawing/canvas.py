@@ -1,12 +1,13 @@
 """An anti-aliased drawing surface over an image. Positions are (x, y), in pixels, y downwards.
 
-A picture repeats a few dots and captions many times, so each is rendered once, as a mask.
+A picture repeats a few dots and captions many times, so each is rendered only once.
 """
 
 import math
 from functools import lru_cache
 from typing import Literal
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -32,14 +33,8 @@ class Canvas:
             outer = [round(x1), round(y1), round(x2) + width - 1, round(y2) + width - 1]
             self._draw.rectangle(outer, outline=colour, width=round(width))
 
-    def fill(self, box: np.ndarray, colour: Colour) -> None:
-        x1, y1, x2, y2 = box.tolist()
-        self._draw.rectangle([x1, y1, x2 - 1, y2 - 1], fill=colour)
-
     def lines(self, starts: np.ndarray, ends: np.ndarray, colour: Colour, width: float) -> None:
         """Join each of `starts` (M, 2), or one start (2,), to its own one of `ends` (M, 2)."""
-        import cv2  # Pillow's lines are not anti-aliased.
-
         pairs = np.stack(np.broadcast_arrays(starts, ends), axis=1)
         pairs = pairs[_is_near(pairs).all(axis=1)]
         if len(pairs) == 0:
@@ -49,7 +44,7 @@ class Canvas:
         x2, y2 = (pairs.max(axis=(0, 1)) + margin).clip(0, size).astype(int).tolist()
         if x1 < x2 and y1 < y2:
             mask = np.zeros((y2 - y1, x2 - x1), np.uint8)
-            # OpenCV counts from the centre of the first pixel.
+            # Pillow's lines are not anti-aliased. OpenCV counts from the centre of the first pixel.
             fixed = ((pairs - (x1 + 0.5, y1 + 0.5)) * _SUBPIXELS).round().astype(np.int32)
             thickness = max(1, round(width))
             cv2.polylines(
@@ -68,16 +63,21 @@ class Canvas:
                 mask, reach = _mark(shape, size, dx / _SUBPIXELS, dy / _SUBPIXELS, ink[3])
                 self._draw.bitmap((x - reach, y - reach), mask, ink[:3])
 
-    def text(
-        self, x: int, baseline: int, text: str, font_file: str, size: int, colour: Colour
-    ) -> None:
-        mask, left, top = _text(text, font_file, size)
-        self._draw.bitmap((x + left, baseline + top), mask, colour[:3])
-
 
 @lru_cache(maxsize=4096)
-def text_width(text: str, font_file: str, size: int) -> float:
-    return _font(font_file, size).getlength(text)
+def caption_size(text: str, font_file: str, size: int) -> tuple[int, int]:
+    """The width and height of `text` on its coloured ground."""
+    width = math.ceil(_font(font_file, size).getlength(text)) + 2 * math.ceil(size / 4)
+    return width, math.ceil(size * 1.25)
+
+
+@lru_cache(maxsize=1024)
+def caption_picture(text: str, font_file: str, size: int, colour: Colour) -> Image.Image:
+    """Black `text` on a ground of `colour`."""
+    picture = Image.new("RGB", caption_size(text, font_file, size), colour[:3])
+    start = math.ceil(size / 4), round(size * 0.98)
+    ImageDraw.Draw(picture).text(start, text, "black", _font(font_file, size), anchor="ls")
+    return picture
 
 
 def _is_near(positions: np.ndarray) -> np.ndarray:
@@ -87,16 +87,6 @@ def _is_near(positions: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=64)
 def _font(font_file: str, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(font_file, size)
-
-
-@lru_cache(maxsize=1024)
-def _text(text: str, font_file: str, size: int) -> tuple[Image.Image, int, int]:
-    """The mask of `text`, and where its corner lies from the start of the baseline."""
-    font = _font(font_file, size)
-    left, top, right, bottom = map(int, font.getbbox(text, anchor="ls"))
-    mask = Image.new("L", (right - left, bottom - top))
-    ImageDraw.Draw(mask).text((-left, -top), text, 255, font, anchor="ls")
-    return mask, left, top
 
 
 @lru_cache(maxsize=4096)
