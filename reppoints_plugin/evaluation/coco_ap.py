@@ -13,11 +13,11 @@ AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large
 
 
 class Curves(NamedTuple):
-    """The precision-recall curve of every class, as one step for each right detection."""
+    """The precision-recall curve of every class, as one step for each true positive."""
 
     totals: np.ndarray  # (classes,) objects to find
     labels: np.ndarray  # (steps,) ascending
-    precisions: np.ndarray  # (steps,) the best at this recall or a higher one
+    precisions: np.ndarray  # (steps,) the highest at this recall or a higher one
     widths: np.ndarray  # (steps,) how many of `RECALL_LEVELS` this step is the first to reach
 
     def ap(self) -> np.ndarray:
@@ -36,12 +36,13 @@ class Curves(NamedTuple):
 
 
 def curves(labels: np.ndarray, right: np.ndarray, totals: np.ndarray) -> Curves:
-    """The curves of detections that come by class, and in a class best first."""
+    """The curves of detections that are sorted by class, and then by falling score."""
     places = np.flatnonzero(right)
     step_labels, classes = labels[places], np.arange(len(totals))
     hits = np.arange(1, len(places) + 1) - step_labels.searchsorted(classes)[step_labels]
     tries = places + 1 - labels.searchsorted(classes)[step_labels]
-    # A running maximum from the right. Less its label, no class outdoes the one before it.
+    # Each precision becomes the highest of those after it in its class. Precisions lie between 0
+    # and 1, so subtracting the label keeps the running maximum from carrying over between classes.
     precisions = np.maximum.accumulate((hits / tries - step_labels)[::-1])[::-1] + step_labels
     reached = RECALL_LEVELS.searchsorted(hits / totals[step_labels], "right")
     widths = np.where(hits == 1, reached, np.diff(reached, prepend=0))

@@ -1,4 +1,4 @@
-"""Which class each object is taken for."""
+"""The confusion matrix: which class each labelled object is detected as."""
 
 from typing import NamedTuple
 
@@ -27,10 +27,10 @@ def confusions(matches: Matches, diagnosis: Diagnosis, score_thr: float) -> Conf
     objects, found = matches.objects, matches.found
     kept = (found.scores > score_thr) & (matches.right | matches.wrong)
     gt_inds = np.where(diagnosis.kinds == Kind.CLASS, diagnosis.gt_inds, matches.assigned_gt)[kept]
-    bare = ~objects.crowd
-    bare[gt_inds[gt_inds >= 0]] = False
-    labelled = np.append(lookup(objects.labels, gt_inds, NOTHING), objects.labels[bare])
-    detected = np.append(found.labels[kept], np.full(bare.sum(), NOTHING))
+    undetected = ~objects.crowd
+    undetected[gt_inds[gt_inds >= 0]] = False
+    labelled = np.append(lookup(objects.labels, gt_inds, NOTHING), objects.labels[undetected])
+    detected = np.append(found.labels[kept], np.full(undetected.sum(), NOTHING))
     shape = (len(matches.totals) + 1,) * 2
     cells = np.ravel_multi_index((labelled - NOTHING, detected - NOTHING), shape)
     cells, counts = np.unique(cells, return_counts=True)

@@ -11,15 +11,15 @@ import numpy as np
 
 from ..data.annotations import Objects
 
-FOUND_IOU = 0.5  # what "right" means for the threshold and in the report
+FOUND_IOU = 0.5  # what a true positive needs, for the score threshold and in the report
 _BLOCK = 2**16  # pairs whose IoU is computed at a time, which bounds memory
 
 
 class ScoredBoxes(NamedTuple):
     """N detections in many images, as columns."""
 
-    images: np.ndarray  # (N,) places in `Annotations.images`
-    labels: np.ndarray  # (N,) places in `Annotations.classes`
+    images: np.ndarray  # (N,) indices into `Annotations.images`
+    labels: np.ndarray  # (N,) indices into `Annotations.classes`
     boxes: np.ndarray  # (N, 4), as (x1, y1, x2, y2) in pixels
     scores: np.ndarray  # (N,)
     points: np.ndarray  # (N, K, 2); K is 0 for a model that has none
@@ -40,15 +40,15 @@ class Pairs(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """Detections beside the objects of their images, and what each finds at `FOUND_IOU`."""
+    """Detections and labelled objects, and how they are matched at `FOUND_IOU`."""
 
     objects: Objects
     totals: np.ndarray  # (classes,) objects of each class, without crowds
-    found: ScoredBoxes  # by class, and in a class best first
+    found: ScoredBoxes  # sorted by class, and then by falling score
     ranks: np.ndarray  # (N,) how many better detections of its class its image has
-    assigned_gt: np.ndarray  # (N,) a place in `objects`, or -1
-    right: np.ndarray  # (N,) true where it finds an object
-    wrong: np.ndarray  # (N,) true where it finds nothing; on a crowd it is neither
+    assigned_gt: np.ndarray  # (N,) an index into `objects`, or -1
+    right: np.ndarray  # (N,) true for a true positive
+    wrong: np.ndarray  # (N,) true for a false positive; a detection on a crowd is neither
 
 
 def match(objects: Objects, found: ScoredBoxes, num_classes: int, max_detections: int) -> Matches:
@@ -91,7 +91,10 @@ def overlaps(found: ScoredBoxes, objects: Objects, min_iou: float, same_class: b
 def _neighbours(
     det_boxes: np.ndarray, det_groups: np.ndarray, gt_boxes: np.ndarray, gt_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An order of the objects, and the run in it (first, count) that each detection may touch."""
+    """Sort the objects by group and x, and find the range that each detection may overlap.
+
+    Returns the order of the objects, and the start and the length of each detection's range.
+    """
     # Groups are laid side by side along x, so that one search covers both group and position.
     low, high = gt_boxes[:, 0].min(), gt_boxes[:, 2].max()
     spacing = 2 * (high - low) + 1
@@ -124,7 +127,7 @@ def assign(
     """
     assigned_gt = np.full((len(min_ious), len(ranks)), -1, dtype=np.int32)
     free = np.ones((len(crowd), len(min_ious)), dtype=bool)
-    # Each detection's pairs come together, its first choice last.
+    # Sort the pairs by detection, with each detection's preferred object last.
     keys = pairs.gt_inds, pairs.ious, ~ignored[pairs.gt_inds], pairs.det_inds
     pairs = pairs.take(np.lexsort((*keys, ranks[pairs.det_inds])))
     for start, stop in pairwise([*run_starts(ranks[pairs.det_inds]), len(pairs.ious)]):

@@ -10,7 +10,7 @@ _USUAL_FLOOR = 0.05  # `test_cfg.score_thr`: the metric never sees what scores u
 
 
 class TradeOff(NamedTuple):
-    """What is left at each of several thresholds. A threshold keeps the scores above it."""
+    """Precision and recall at several thresholds. A threshold keeps the scores above it."""
 
     precision: np.ndarray  # NaN where nothing is kept
     recall: np.ndarray
@@ -29,7 +29,7 @@ def trade_off(matches: Matches, thresholds: np.ndarray) -> TradeOff:
 
 
 def best_threshold(matches: Matches) -> float | None:
-    """The threshold with the best F1, or None if no detection is right.
+    """The threshold with the best F1, or None if there is no true positive.
 
     It lies midway between the lowest score that it keeps and the next one down, so that another
     device or number format keeps the same detections. Of equally good ones, it is the highest.

@@ -18,7 +18,7 @@ class Line(NamedTuple):
 
 
 def by_iou(scores: CocoScores) -> list[Line]:
-    """Precision against recall, as the mean over classes, at a loose, a fair and a tight IoU."""
+    """Precision against recall, as the mean over classes, at IoU 0.5, 0.75 and 0.9."""
     shown = np.flatnonzero(np.isin(scores.ious.round(2), (0.5, 0.75, 0.9)))
     has_objects = scores.totals["all"] > 0
     return [

@@ -26,9 +26,9 @@ _SUSPECT = {
 
 
 class Example(NamedTuple):
-    image: int  # a place in `Annotations.images`
-    det_ind: int  # a place in `Matches.found`, or -1
-    gt_ind: int  # a place in `Matches.objects`, or -1
+    image: int  # an index into `Annotations.images`
+    det_ind: int  # an index into `Matches.found`, or -1
+    gt_ind: int  # an index into `Matches.objects`, or -1
     subject: str
     remark: str
 
@@ -74,7 +74,7 @@ def choose_examples(
 
 
 def _is_suspect(matches: Matches, diagnosis: Diagnosis, misses: np.ndarray) -> np.ndarray:
-    """Where the model is as sure as on a typical right detection, and another label would fit."""
+    """False positives that suggest a wrong label: they score like the median true positive."""
     scores = matches.found.scores
     sure = scores >= (np.median(scores[matches.right]) if matches.right.any() else np.inf)
     unlabelled = np.isin(diagnosis.kinds, (Kind.BACKGROUND, Kind.BOTH))
@@ -84,7 +84,7 @@ def _is_suspect(matches: Matches, diagnosis: Diagnosis, misses: np.ndarray) -> n
 def _worst_misses(
     classes: Sequence[str], matches: Matches, diagnosis: Diagnosis, misses: np.ndarray
 ) -> list[Example]:
-    """Objects that nothing points at come first, the largest leading, then the faintest found."""
+    """Objects with no detection near them come first, by falling size. Others follow by score."""
     found, objects = matches.found, matches.objects
     # Each object's own detection, or else the best wrong one that points at it.
     det_inds = np.full(len(objects.labels), -1)
@@ -113,6 +113,6 @@ def _worst_misses(
 
 
 def _varied(worst_first: np.ndarray, images: np.ndarray) -> np.ndarray:
-    """Enough for a gallery, with no image twice while another has something to show."""
+    """Choose a gallery's examples. An image is used twice only if there are too few images."""
     chosen = ranks_within(images[worst_first]).argsort(kind="stable")[:GALLERY_SIZE]
     return worst_first[np.sort(chosen)]

@@ -67,7 +67,7 @@ def picture(example: Example, data: Annotations, path: str | None, matches: Matc
 def _read(path: str | None, stated_size: tuple[int, int] | None) -> np.ndarray | None:
     try:
         return read_image(path, stated_size) if path else None
-    except UserError:  # It has gone since it was scored. The page says so, and the scores stand.
+    except UserError:  # The file was removed after it was scored. The page says so.
         return None
 
 
