@@ -29,6 +29,7 @@ from ..config.text import config_text
 from ..errors import UserError
 from ..files import atomic_write
 from ..models.compiled import compile_model
+from ..ops.onednn import widen_single_columns
 from ..registry import RUNNERS
 from . import logs, optim, processes, resuming, run_folder
 from .history import Row, best_row
@@ -184,6 +185,7 @@ class Runner(MMEngineRunner):
     def wrap_model(self, model_wrapper_cfg: dict | None, model: Any) -> Any:
         """Put the model on our device, and wrap it for several processes."""
         model.to(self.device)
+        widen_single_columns(model)
         for module in model.modules():
             if hasattr(module, "_non_blocking") and self.device.type == "cuda":
                 module._non_blocking = True  # a data preprocessor's copies to the device

@@ -17,6 +17,7 @@ from ..head.point_sets import FirstPass
 from ..head.targets import pad_targets
 from ..ops.deform_conv import avoid_bf16_offsets
 from ..ops.group_norm import speed_up_group_norm
+from ..ops.onednn import corrupts_channels_last
 from ..registry import MODELS
 from .compiled import Compiled
 from .folded_norm import fold_frozen_norms
@@ -162,11 +163,10 @@ class RepPointsDetector(SingleStageDetector):
 
 
 def _takes_channels_last(layer: nn.Module) -> bool:
-    if isinstance(layer, nn.Conv2d):  # oneDNN's backward pass corrupts memory on this kind
-        return not (layer.kernel_size == (1, 1) != layer.stride and layer.in_channels < 16)
     # Compiled mmcv's deformable kernels take contiguous tensors only.
     deformable = isinstance(layer, DeformConv2d | ModulatedDeformConv2d)
-    return not (deformable and type(layer).__module__.startswith("mmcv."))
+    from_mmcv = type(layer).__module__.startswith("mmcv.")
+    return not ((deformable and from_mmcv) or corrupts_channels_last(layer))
 
 
 @torch.no_grad()

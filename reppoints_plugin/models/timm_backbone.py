@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
+from ..ops.onednn import subsample_before_narrow_convolutions
 from ..registry import MODELS
 from .antialias import ResizeByMatrices
 from .timm_model import TimmModel, cells
@@ -56,7 +57,7 @@ class TimmBackbone(TimmModel):
         ]
         self.resampled = [reductions[i] != s for i, s in zip(self.sources, STRIDES, strict=True)]
         self.gives_nhwc = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
-        _subsample_before_narrow_convolutions(self.model)
+        subsample_before_narrow_convolutions(self.model)
 
         self.multiple, self.window, self.margin, self.uneven = 1, 0, 0, False
         self.eval()
@@ -180,20 +181,3 @@ def _parameters_outside(output: Tensor, model: nn.Module) -> list[nn.Parameter]:
             reached.add(id(getattr(node, "variable", None)))
             nodes += [parent for parent, _ in node.next_functions]
     return [p for p in model.parameters() if p.requires_grad and id(p) not in reached]
-
-
-def _subsample_before_narrow_convolutions(model: nn.Module) -> None:
-    """Turn each strided 1x1 convolution of under 16 channels into a slice and an unstrided one.
-
-    That computes the same. On channels-last maps, oneDNN's strided kernel corrupts memory.
-    """
-    for conv in model.modules():
-        if not (isinstance(conv, nn.Conv2d) and conv.in_channels < 16):
-            continue
-        if (conv.kernel_size, conv.stride, conv.padding) == ((1, 1), (2, 2), (0, 0)):
-            conv.stride = (1, 1)
-            conv.register_forward_pre_hook(_every_second_cell)
-
-
-def _every_second_cell(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][..., ::2, ::2]

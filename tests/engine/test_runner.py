@@ -200,3 +200,9 @@ def test_a_mistake_in_the_loop_a_schedule_or_a_hook_is_one_message(
 ):
     assert main(train_command(shapes, tmp_path, options=[option])) == 2
     assert re.search(message, capsys.readouterr().err)
+
+
+def test_amp_on_a_cpu_trains_on_images_so_small_that_a_map_is_one_cell_wide(shapes, tmp_path):
+    flags = "--amp", "--size", 64, "--device", "cpu", "--epochs", 1
+    assert main(train_command(shapes, tmp_path, *flags)) == 0
+    assert all(value.isfinite().all() for value in weights(tmp_path / "last.pth").values())
