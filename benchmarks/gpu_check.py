@@ -106,8 +106,11 @@ def loss_and_gradient(bench: Bench, name: str) -> torch.Tensor:
     model = bench.model(name).train()
     shape = (bench.shape[0] - 32, bench.shape[1] - 64)  # not a bucket's own shape
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        loss, _ = model.parse_losses(model.loss(*scene(shape, 7, bench.device, 2)))
-        loss.backward()
+        # A CUDA graph runs eagerly at its first call, is recorded at the second, and then replayed.
+        for _ in range(3 if name == COMPILED else 1):
+            model.zero_grad()
+            loss, _ = model.parse_losses(model.loss(*scene(shape, 7, bench.device, 2)))
+            loss.backward()
     gradients = [p.grad.flatten() for _, p in sorted(model.named_parameters()) if p.requires_grad]
     return torch.cat([loss.detach()[None], *gradients]).cpu()
 
@@ -130,10 +133,14 @@ def check_demo(bench: Bench, amp: bool, compile: bool) -> Check:
     return f"demo with amp={amp}, compile={compile}: AP50 {score:.3f}", score >= 0.9
 
 
-def warm_up(bench: Bench, name: str, task: str, batch: int) -> None:
-    """Fill the caches on disk that a timing will need."""
-    with bench.peers_kernels() if name == PEER else nullcontext():
-        bench.work(name, task, batch)()
+def warm_up(bench: Bench, task: str, batch: int) -> None:
+    """Fill the compiler's caches on disk that a timing will need."""
+    bench.work(COMPILED, task, batch)()
+
+
+def build_peers_kernels(bench: Bench) -> None:
+    """Build mmcv's kernels. Only if this fails are its tools to blame."""
+    bench.peers_kernels()
 
 
 def quietly(function: Callable, *arguments: Any) -> Any:
@@ -238,9 +245,9 @@ def main() -> int:
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             submit: Callable = pool.submit
             start = partial(submit, quietly)
-            peer = start(warm_up, bench, PEER, TASKS[0], 2)
+            peer = start(build_peers_kernels, bench)
             cases = [(task, batch) for task in TASKS for batch in bench.batches if bench.compiles]
-            warming = [start(warm_up, bench, COMPILED, *case) for case in cases]
+            warming = [start(warm_up, bench, *case) for case in cases]
             jobs = [start(check_parity, bench, name) for name in names[1:]]
             modes = [(amp, c) for amp in (False, True) for c in {False, bench.compiles}]
             jobs += [start(check_demo, bench, *mode) for mode in modes if not args.no_demo]
@@ -248,7 +255,8 @@ def main() -> int:
                 checks.append((repr(job.exception()), False) if job.exception() else job.result())
             checks += [(repr(job.exception()), False) for job in warming if job.exception()]
             if peer.exception():
-                print(f"mmdet is not timed, as mmcv's kernels need nvcc: {peer.exception()!r:.300}")
+                cause = f"mmcv's kernels need nvcc and ninja: {peer.exception()!r:.300}"
+                print(f"mmdet is not timed, as the build failed. {cause}")
                 names.remove(PEER)
         for text, passed in checks:
             print(f"{'ok    ' if passed else 'FAILED'} {text}", flush=True)

@@ -60,11 +60,19 @@ def build_models(names: list[str], backend: str, device: torch.device) -> dict[s
         config.merge_from_dict(options)
         models[name] = model = MODELS.build(config.model)
         model.load_state_dict(ours.state_dict())
+        # mmdet's PointAssigner indexes a CPU range with a mask from the device, which CUDA refuses.
+        assigner = model.bbox_head.init_assigner
+        assigner.assign = partial(_on_the_priors_device, assigner.assign)
         if operator := OPERATORS[name]:
             head = model.bbox_head
             for layer in (head.reppoints_cls_conv, head.reppoints_pts_refine_conv):
                 layer.forward = partial(operator, layer)
     return {name: model.to(device) for name, model in (models | dict(ours=ours)).items()}
+
+
+def _on_the_priors_device(assign: Callable, predicted: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch.device(predicted.priors.device):
+        return assign(predicted, *args, **kwargs)
 
 
 def tiny_models(device: torch.device) -> dict[str, Any]:
