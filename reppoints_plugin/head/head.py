@@ -1,5 +1,6 @@
 """The adapter between mmdet's detectors and the head's parts."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -26,12 +27,6 @@ from .verification.joint import snap_corners
 _FOCAL = dict(type="FocalLoss", use_sigmoid=True, gamma=2.0, alpha=0.25, loss_weight=1.0)
 _INIT_BOX = dict(type="SmoothL1Loss", beta=1 / 9, loss_weight=0.5)
 _REFINE_BOX = dict(type="SmoothL1Loss", beta=1 / 9, loss_weight=1.0)
-_WEIGHTS = dict(
-    type="Normal",
-    layer="Conv2d",
-    std=0.01,
-    override=dict(type="Normal", name="reppoints_cls_out", std=0.01, bias_prob=0.01),
-)
 # mmdet's head inherits these arguments from its base class, and never reads them.
 _INERT = {"strides", "dcn_on_last_conv", "conv_bias", "loss_bbox", "bbox_coder"}
 
@@ -40,80 +35,56 @@ _INERT = {"strides", "dcn_on_last_conv", "conv_bias", "loss_bbox", "bbox_coder"}
 class RepPointsHead(RepPointsNetwork):
     """RepPoints (Yang et al., 2019) and RepPoints v2 (Chen et al., 2020).
 
-    It takes the arguments of mmdet's head and has the same state-dict keys. It adds three:
-
-    Args:
-        residual_towers: give each tower layer a shortcut, which makes short runs learn far more.
-        verification: add v2's corner and foreground tasks. Needs `transform_method='exact_minmax'`.
-        backend: the deformable layers' arithmetic: 'auto', 'gather' or 'mmcv'.
+    It takes the arguments of mmdet's head and has the same state-dict keys. Those of its `layers`
+    are in `RepPointsNetwork`.
     """
 
     def __init__(
         self,
         num_classes: int,
         in_channels: int,
-        point_feat_channels: int = 256,
-        num_points: int = 9,
-        gradient_mul: float = 0.1,
-        point_strides: Sequence[int] = (8, 16, 32, 64, 128),
-        point_base_scale: float = 4,
+        *,
         loss_cls: dict = _FOCAL,
         loss_bbox_init: dict = _INIT_BOX,
         loss_bbox_refine: dict = _REFINE_BOX,
-        use_grid_points: bool = False,
-        center_init: bool = True,
         transform_method: str = "moment",
         moment_mul: float = 0.01,
-        init_cfg: Any = _WEIGHTS,
-        *,
-        feat_channels: int = 256,
-        stacked_convs: int = 4,
-        conv_cfg: dict | None = None,
-        norm_cfg: dict | None = None,
         train_cfg: dict | None = None,
         test_cfg: dict | None = None,
-        residual_towers: bool = False,
-        verification: bool = False,
-        backend: str = "auto",
-        **inert: Any,
+        **layers: Any,
     ) -> None:
-        if unknown := set(inert) - _INERT:
+        if inert := sorted(_INERT & layers.keys()):
+            warnings.warn(f"RepPointsHead ignores {inert}, as mmdet's does.", stacklevel=2)
+        layers = {name: value for name, value in layers.items() if name not in _INERT}
+        if unknown := layers.keys() - inspect.signature(RepPointsNetwork).parameters.keys():
             raise UserError(f"RepPointsHead has no argument {sorted(unknown)}. Check the spelling.")
-        if inert:
-            warnings.warn(f"RepPointsHead ignores {sorted(inert)}, as mmdet's does.", stacklevel=2)
-        converter = _converter(transform_method, num_points, use_grid_points, verification)
         class_loss = MODELS.build(loss_cls)
         self.use_sigmoid_cls = getattr(class_loss, "use_sigmoid", True)
-        super().__init__(
-            num_classes=num_classes,
-            num_logits=num_classes if self.use_sigmoid_cls else num_classes + 1,
-            in_channels=in_channels,
-            feat_channels=feat_channels,
-            point_feat_channels=point_feat_channels,
-            stacked_convs=stacked_convs,
-            residual_towers=residual_towers,
-            num_points=num_points,
-            gradient_mul=gradient_mul,
-            point_strides=point_strides,
-            point_base_scale=point_base_scale,
-            use_grid_points=use_grid_points,
-            center_init=center_init,
-            verification=verification,
-            backend=backend,
-            conv_cfg=conv_cfg,
-            norm_cfg=norm_cfg,
-            init_cfg=init_cfg,
-        )
+        num_logits = num_classes if self.use_sigmoid_cls else num_classes + 1
+        super().__init__(num_classes, num_logits, in_channels, **layers)
         self.transform_method = transform_method
         self.moment_mul = moment_mul
-        for name, values in converter.parameters.items():  # here, where mmdet's keys have them
+        self._check_converter()
+        for name, values in self.converter.parameters.items():  # where mmdet's keys have them
             self.register_parameter(name, nn.Parameter(torch.tensor(values)))
         postprocess.check_test_cfg(test_cfg or {})
         self.test_cfg = ConfigDict({**postprocess.TEST_DEFAULTS, **(test_cfg or {})})
         self.criterion = None
         if train_cfg:
             losses = class_loss, MODELS.build(loss_bbox_init), MODELS.build(loss_bbox_refine)
-            self.criterion = Criterion(train_cfg, *losses, num_classes, point_base_scale)
+            self.criterion = Criterion(train_cfg, *losses, num_classes, self.point_base_scale)
+
+    def _check_converter(self) -> None:
+        method = self.transform_method
+        if method not in CONVERTERS:
+            names = ", ".join(CONVERTERS)
+            raise UserError(f"transform_method={method!r} is unknown. Use one of {names}.")
+        if self.use_grid_points and not self.converter.encloses_points:
+            raise UserError(f"use_grid_points needs transform_method='minmax', not {method!r}.")
+        if self.verification and not self.converter.corner_points:
+            raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
+        if self.num_points == 1 and (self.use_grid_points or self.converter.needs_spread):
+            raise UserError(f"One point gives {method!r} no box. Set num_points to 9 or more.")
 
     @property
     def converter(self) -> Converter:
@@ -125,10 +96,6 @@ class RepPointsHead(RepPointsNetwork):
         learned = [getattr(self, name) for name in self.converter.parameters]
         slowed = [scale_gradient(parameter, self.moment_mul) for parameter in learned]
         return self.converter.to_boxes(points, *slowed)
-
-    def mirror(self, points: Tensor, width: float) -> Tensor:
-        """Flip point sets (..., K, 2) across an image, so that they convert to the flipped box."""
-        return self.converter.mirror(points, width)
 
     def loss(
         self, x: Sequence[Tensor], batch_data_samples: list[DetDataSample]
@@ -226,17 +193,3 @@ class RepPointsHead(RepPointsNetwork):
 def _batch_shape(samples: list[DetDataSample]) -> list[int]:
     shapes = [s.get("batch_input_shape") or s.get("pad_shape") or s.img_shape for s in samples]
     return [max(shape[axis] for shape in shapes) for axis in (0, 1)]
-
-
-def _converter(method: str, points: int, on_grid: bool, verification: bool) -> Converter:
-    if method not in CONVERTERS:
-        names = ", ".join(CONVERTERS)
-        raise UserError(f"transform_method={method!r} is unknown. Use one of {names}.")
-    converter = CONVERTERS[method]
-    if on_grid and not converter.encloses_points:
-        raise UserError(f"use_grid_points needs transform_method='minmax', not {method!r}.")
-    if verification and not converter.corner_points:
-        raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
-    if points == 1 and (on_grid or converter.needs_spread):
-        raise UserError(f"One point gives {method!r} no box. Set num_points to 9 or more.")
-    return converter

@@ -18,6 +18,13 @@ from ..ops.sampling import Taps, bilinear_taps, to_rows
 from .point_sets import FirstPass, Grid, PointSets
 from .verification.layers import EVIDENCE_CHANNELS, Verification
 
+_WEIGHTS = dict(
+    type="Normal",
+    layer="Conv2d",
+    std=0.01,
+    override=dict(type="Normal", name="reppoints_cls_out", std=0.01, bias_prob=0.01),
+)
+
 
 class ResidualTower(nn.Sequential):
     """Each layer adds to its input, so the neck's features reach the outputs from the start."""
@@ -35,29 +42,34 @@ class RepPointsNetwork(BaseModule):
 
     Attribute names are mmdet's state-dict keys. Inside this module, points are offsets from their
     cell, in strides. They leave it in pixels.
+
+    Args:
+        residual_towers: give each tower layer a shortcut, which makes short runs learn far more.
+        verification: add v2's corner and foreground tasks. Needs `transform_method='exact_minmax'`.
+        backend: the deformable layers' arithmetic: 'auto', 'gather' or 'mmcv'.
     """
 
     def __init__(
         self,
-        *,
         num_classes: int,
         num_logits: int,
         in_channels: int,
-        feat_channels: int,
-        point_feat_channels: int,
-        stacked_convs: int,
-        residual_towers: bool,
-        num_points: int,
-        gradient_mul: float,
-        point_strides: Sequence[int],
-        point_base_scale: float,
-        use_grid_points: bool,
-        center_init: bool,
-        verification: bool,
-        backend: str,
-        conv_cfg: dict | None,
-        norm_cfg: dict | None,
-        init_cfg: Any,
+        *,
+        feat_channels: int = 256,
+        point_feat_channels: int = 256,
+        stacked_convs: int = 4,
+        residual_towers: bool = False,
+        num_points: int = 9,
+        gradient_mul: float = 0.1,
+        point_strides: Sequence[int] = (8, 16, 32, 64, 128),
+        point_base_scale: float = 4,
+        use_grid_points: bool = False,
+        center_init: bool = True,
+        verification: bool = False,
+        backend: str = "auto",
+        conv_cfg: dict | None = None,
+        norm_cfg: dict | None = None,
+        init_cfg: Any = _WEIGHTS,
     ) -> None:
         super().__init__(init_cfg)
         side = math.isqrt(max(num_points, 0))

@@ -47,7 +47,8 @@ class TTAModel(BaseTTAModel):
             found = suppress(InstanceData.cat(candidates), self.final_test_cfg)
             if self.final_test_cfg.nms and len(found):
                 found = self._voted(found, candidates, views[0].ori_shape)
-            views[0].pred_instances = found[found.scores > self.final_test_cfg.score_thr]
+            kept = found.scores > self.final_test_cfg.score_thr
+            views[0].pred_instances = found[kept.numpy(force=True)]  # it refuses a mask on MPS
         return [views[0] for views in data_samples_list]
 
     def _voted(
@@ -66,7 +67,7 @@ class TTAModel(BaseTTAModel):
         found = view.pred_instances
         if not view.flip:
             return found
-        width, mirror = view.ori_shape[1], self.module.bbox_head.mirror
+        width, mirror = view.ori_shape[1], self.module.bbox_head.converter.mirror
         cells = found.cells.clone()
         cells[:, 0] = width - cells[:, 0]
         return InstanceData(

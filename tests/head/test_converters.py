@@ -37,7 +37,7 @@ def test_boxes_follow_their_points_through_shift_scale_and_mirror(method, seed):
     torch.testing.assert_close(moved, boxes * scale.repeat(2) + shift.repeat(2))
     left, top, right, bottom = boxes.unbind(-1)
     mirrored = torch.stack([10 - right, top, 10 - left, bottom], dim=-1)
-    torch.testing.assert_close(head.to_boxes(head.mirror(points, 10)), mirrored)
+    torch.testing.assert_close(head.to_boxes(head.converter.mirror(points, 10)), mirrored)
 
 
 def test_coincident_points_have_a_finite_gradient():

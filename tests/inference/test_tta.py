@@ -98,7 +98,7 @@ def test_a_mirrored_image_gives_mirrored_points(loaded, photo):
     detector = Detector(TorchBackend(loaded, tta=True), score_thr=0.05)
     plain, mirrored = detector([photo(150, 90), photo(150, 90)[:, ::-1]])
     np.testing.assert_allclose(plain.scores[:5], mirrored.scores[:5], atol=1e-6)
-    expected = loaded.model.bbox_head.mirror(torch.tensor(plain.points[:5]), 150)
+    expected = loaded.model.bbox_head.converter.mirror(torch.tensor(plain.points[:5]), 150)
     np.testing.assert_allclose(mirrored.points[:5], expected, atol=1e-3)
 
 
@@ -109,3 +109,11 @@ def test_rewritten_config_builds_a_model_that_suppresses_once_and_last(loaded):
     assert (model.module.final_test_cfg.nms, model.final_test_cfg.nms) == (None, nms)
     assert config.model.module.test_cfg.nms == nms
     assert config.test_dataloader.dataset.pipeline[-1].type == "TestTimeAug"
+
+
+def test_the_results_are_not_indexed_with_a_tensor_which_mmengine_refuses_on_mps(
+    loaded, photo, monkeypatch
+):
+    monkeypatch.setattr("mmengine.structures.instance_data.IndexType", str | slice | np.ndarray)
+    loaded.config.tta_scales = [(150, 90)]
+    assert len(Detector(TorchBackend(loaded, tta=True), score_thr=0.05)(photo(150, 90))) > 0
