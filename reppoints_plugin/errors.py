@@ -12,3 +12,8 @@ class UserError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """A notebook shows the message alone, as the commands do."""
         return [f"UserError: {self}"]
+
+
+def first_line(error: Exception) -> str:
+    """The start of a library's error, whose text may run over pages."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__

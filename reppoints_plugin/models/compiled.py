@@ -9,6 +9,7 @@ from mmdet.structures import DetDataSample
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..errors import UserError, first_line
 from ..head.point_sets import Candidates, FirstPass
 from ..head.targets import Targets, image_sizes, pad_sizes, pad_targets
 from ..ops.devices import autocast_dtype, to_device
@@ -24,6 +25,20 @@ def compile_model(model: Any, **options: Any) -> None:
         model.use_compiler(**options)
     else:
         model.extract_feat = torch.compile(model.extract_feat, **options)
+    if "backend" not in options:
+        _require_compiler(next(model.parameters()).device)
+
+
+def _require_compiler(device: torch.device) -> None:
+    """Compile one addition, so that a missing tool is named now, and not in the first step."""
+    try:
+        torch.compile(lambda values: values + 1)(torch.zeros(8, device=device))
+    except RuntimeError as error:
+        tool = "Triton" if device.type == "cuda" else "a C++ compiler"
+        raise UserError(
+            f"--compile does not work on {device.type} here ({first_line(error)}). "
+            f"It needs {tool}. Install that, or leave --compile out."
+        ) from error
 
 
 class Compiled:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..errors import UserError
+from ..errors import UserError, first_line
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -12,11 +12,21 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 
     Apple's `mps` is used only when it is named, as nothing here has run on it.
     """
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name)
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:  # torch raises each, by backend
-        raise UserError(f"The device {str(name)!r} is not available here. Try 'cpu'.") from error
+        if "no kernel image" in str(error):  # CUDA's words for a GPU that the build leaves out
+            major, minor = torch.cuda.get_device_capability(device)
+            raise UserError(
+                f"The GPU {torch.cuda.get_device_name(device)} is an sm_{major}{minor}, but this "
+                f"torch was built for {', '.join(torch.cuda.get_arch_list())}. Install a build of "
+                "torch for this GPU from pytorch.org, or use --device cpu."
+            ) from error
+        raise UserError(
+            f"The device {str(name)!r} is not available here ({first_line(error)}). Try 'cpu'."
+        ) from error
     return device
 
 

@@ -205,3 +205,12 @@ def test_a_step_on_a_gpu_never_waits(head):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_equal(found, expected, 1e-3)
+
+
+def test_a_missing_compiler_is_one_message_before_the_first_step(monkeypatch):
+    def missing(*inputs):
+        raise RuntimeError("Cannot find a working triton installation.\nSet TORCH_LOGS for more.")
+
+    monkeypatch.setattr(torch, "compile", lambda function, **_: missing)
+    with pytest.raises(UserError, match=r"triton installation\)\. It needs .* leave --compile out"):
+        compiled.compile_model(narrow("ours"))
