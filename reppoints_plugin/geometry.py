@@ -23,13 +23,15 @@ def to_corners(boxes: np.ndarray) -> np.ndarray:
 
 
 def enclose(points: np.ndarray, oriented: bool) -> np.ndarray:
-    """The smallest box round each set of a few points (..., K, 2), such as moved corners.
+    """The smallest box round one set of points (K, 2), or round many sets of a few (..., K, 2).
 
     The order of the points does not matter. An oriented box's corners go clockwise on the
     screen, and its first side points to the right, within 45 degrees.
     """
     if not oriented:
         return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
+    if points.ndim == 2:
+        return least_rectangle(points)
     # Two rectangles can be equally small. Sorting the points makes the choice the same each time.
     ordered = np.sort(_as_complex(points), axis=-1)
     first, second = np.triu_indices(ordered.shape[-1])
@@ -80,10 +82,35 @@ def to_box_frame(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return scaled / np.where(area == 0, np.inf, area)
 
 
+def from_box_frame(relative: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Undo `to_box_frame`."""
+    corners = to_corners(boxes)
+    return corners[..., :1, :] + relative @ (corners[..., 1::2, :] - corners[..., :1, :])
+
+
+def clip(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Shrink each box along its own sides, to its part in the upright `window` (4,).
+
+    An oriented box with only a corner outside stays as it is. One that is cut across gets shorter.
+    """
+    if not is_oriented(boxes):
+        return boxes.clip(window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]).astype(boxes.dtype)
+    outline = from_box_frame(_into_unit_square(to_box_frame(to_corners(boxes), window)), window)
+    relative = to_box_frame(outline, boxes)
+    in_box = (np.abs(relative - 0.5) < 0.5001).all(axis=-1, keepdims=True)
+    low = relative.min(axis=-2, initial=1, where=in_box)
+    high = np.maximum(low, relative.max(axis=-2, initial=0, where=in_box))
+    part = to_corners(np.concatenate([low, high], axis=-1).clip(0, 1))
+    return from_box_frame(part, boxes).reshape(boxes.shape).astype(boxes.dtype)
+
+
 def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The exact area that each pair of boxes shares. One may be upright and the other oriented."""
     if is_oriented(first) or is_oriented(second):
-        return _area_in_unit_square(to_box_frame(to_corners(first), second)) * areas(second)
+        # This takes about a microsecond for a pair, where shapely takes fifteen.
+        outline = _into_unit_square(to_box_frame(to_corners(first), second))
+        share = np.abs(_cross(outline, np.roll(outline, -1, axis=-2)).sum(axis=-1)) / 2
+        return share * areas(second)
     width = np.minimum(first[..., 2], second[..., 2]) - np.maximum(first[..., 0], second[..., 0])
     height = np.minimum(first[..., 3], second[..., 3]) - np.maximum(first[..., 1], second[..., 1])
     return width.clip(min=0) * height.clip(min=0)
@@ -115,12 +142,11 @@ def _least_rectangles(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return np.stack([corners.real, corners.imag], axis=-1).reshape(*box.shape[:-1], ORIENTED)
 
 
-def _area_in_unit_square(polygons: np.ndarray) -> np.ndarray:
-    """The area of the part of each polygon (..., K, 2) that lies between 0 and 1 in x and y.
+def _into_unit_square(polygons: np.ndarray) -> np.ndarray:
+    """Move every point on the outline of polygons (..., K, 2) to the nearest in the unit square.
 
-    Moving each point of the outline to the nearest point of the square gives the outline of that
-    part. A moved edge bends only where it crosses one of the square's four lines. This takes about
-    a microsecond for a pair, where shapely takes fifteen.
+    The new outline (..., 5 K, 2) encloses just the part of the polygon that lies in the square.
+    A moved edge bends only where it crosses one of the square's four lines.
     """
     starts = polygons[..., None, :]
     edges = np.roll(starts, -1, axis=-3) - starts
@@ -128,8 +154,7 @@ def _area_in_unit_square(polygons: np.ndarray) -> np.ndarray:
     bends = np.sort(crossings.reshape(*polygons.shape[:-1], 4).clip(0, 1), axis=-1)
     steps = np.concatenate([np.zeros_like(bends[..., :1]), bends], axis=-1)
     outline = (starts + steps[..., None] * edges).clip(0, 1)
-    outline = outline.reshape(*polygons.shape[:-2], 5 * polygons.shape[-2], 2)
-    return np.abs(_cross(outline, np.roll(outline, -1, axis=-2)).sum(axis=-1)) / 2
+    return outline.reshape(*polygons.shape[:-2], 5 * polygons.shape[-2], 2)
 
 
 def _as_complex(points: np.ndarray) -> np.ndarray:

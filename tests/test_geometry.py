@@ -113,6 +113,21 @@ def test_iou_agrees_with_torchvision(seed):
     np.testing.assert_allclose(ious, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clipped_box_is_the_least_one_along_its_sides_round_its_visible_part(seed):
+    _, boxes = random_boxes(np.random.default_rng(seed), 200)
+    window = np.array([12, 8, 24, 15])
+    parts = shapely.intersection(polygons(boxes), shapely.box(*window))
+    assert 20 < shapely.is_empty(parts).sum() < 180
+    for box, clipped, part in zip(boxes, geometry.clip(boxes, window), parts, strict=True):
+        if part.is_empty:
+            assert geometry.areas(clipped) < 1e-3
+            continue
+        relative = geometry.to_box_frame(shapely.get_coordinates(part), box)
+        bounds = geometry.to_corners(geometry.enclose(relative, oriented=False))
+        assert clipped == pytest.approx(geometry.from_box_frame(bounds, box).ravel(), abs=0.02)
+
+
 @pytest.mark.parametrize("columns", [4, 8])
 def test_no_boxes(columns):
     boxes = np.empty((0, columns), np.float32)
@@ -120,4 +135,5 @@ def test_no_boxes(columns):
     assert (again.shape, again.dtype) == (boxes.shape, np.float32)
     assert geometry.hulls(boxes).shape == (0, 4)
     assert geometry.sides(boxes).shape == (0, 2)
+    assert geometry.clip(boxes, np.array([0, 0, 5, 5])).shape == boxes.shape
     assert geometry.paired_iou(boxes[:, None], TILTED[None]).shape == (0, 1)
