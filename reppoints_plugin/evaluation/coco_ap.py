@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .matching import Matches, assign, box_areas, lookup, overlaps
+from .. import geometry
+from .matching import Matches, assign, lookup, overlaps
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_LEVELS = np.linspace(0, 1, 101)
@@ -18,24 +19,25 @@ class Curves(NamedTuple):
     totals: np.ndarray  # (classes,) objects to find
     labels: np.ndarray  # (steps,) ascending
     precisions: np.ndarray  # (steps,) the highest at this recall or a higher one
-    widths: np.ndarray  # (steps,) how many of `RECALL_LEVELS` this step is the first to reach
+    widths: np.ndarray  # (steps,) how many recall levels this step is the first to reach
+    levels: int  # how many there are in all
 
     def ap(self) -> np.ndarray:
         """The AP of each class; NaN for one that has no objects."""
         sums = np.bincount(self.labels, self.precisions * self.widths, len(self.totals))
-        return np.where(self.totals > 0, sums / len(RECALL_LEVELS), np.nan)
+        return np.where(self.totals > 0, sums / self.levels, np.nan)
 
     def sampled(self) -> np.ndarray:
-        """The precision of each class at each of `RECALL_LEVELS`: (classes, 101)."""
+        """The precision of each class at each recall level: (classes, levels)."""
         reached = np.bincount(self.labels, self.widths, len(self.totals))
-        table = np.zeros((len(self.totals), len(RECALL_LEVELS)))
-        table[np.arange(len(RECALL_LEVELS)) < reached[:, None]] = self.precisions.repeat(
-            self.widths
-        )
+        table = np.zeros((len(self.totals), self.levels))
+        table[np.arange(self.levels) < reached[:, None]] = self.precisions.repeat(self.widths)
         return table
 
 
-def curves(labels: np.ndarray, right: np.ndarray, totals: np.ndarray) -> Curves:
+def curves(
+    labels: np.ndarray, right: np.ndarray, totals: np.ndarray, levels: np.ndarray = RECALL_LEVELS
+) -> Curves:
     """The curves of detections that are sorted by class, and then by falling score."""
     places = np.flatnonzero(right)
     step_labels, classes = labels[places], np.arange(len(totals))
@@ -44,9 +46,9 @@ def curves(labels: np.ndarray, right: np.ndarray, totals: np.ndarray) -> Curves:
     # Each precision becomes the highest of those after it in its class. Precisions lie between 0
     # and 1, so subtracting the label keeps the running maximum from carrying over between classes.
     precisions = np.maximum.accumulate((hits / tries - step_labels)[::-1])[::-1] + step_labels
-    reached = RECALL_LEVELS.searchsorted(hits / totals[step_labels], "right")
+    reached = levels.searchsorted(hits / totals[step_labels], "right")
     widths = np.where(hits == 1, reached, np.diff(reached, prepend=0))
-    return Curves(totals, step_labels, precisions, widths)
+    return Curves(totals, step_labels, precisions, widths, len(levels))
 
 
 class Statistic(NamedTuple):
@@ -115,7 +117,7 @@ def score(matches: Matches, max_detections: int, ious: np.ndarray = IOU_THRESHOL
     num_classes = len(matches.totals)
     min_ious = ious.clip(max=1 - 1e-10)  # as in pycocotools, so that rounding cannot fail IoU 1
     pairs = overlaps(found, objects, min_ious.min(), same_class=True)
-    det_areas = box_areas(found.boxes)
+    det_areas = geometry.areas(found.boxes)
     scores = CocoScores(max_detections, ious, curves=[], totals={}, ap={}, recall={})
 
     for area, (least, most) in AREAS.items():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import geometry
 from ..data.annotations import Objects
 
 FOUND_IOU = 0.5  # what a true positive needs, for the score threshold and in the report
@@ -20,7 +21,7 @@ class ScoredBoxes(NamedTuple):
 
     images: np.ndarray  # (N,) indices into `Annotations.images`
     labels: np.ndarray  # (N,) indices into `Annotations.classes`
-    boxes: np.ndarray  # (N, 4), as (x1, y1, x2, y2) in pixels
+    boxes: np.ndarray  # (N, 4) upright or (N, 8) oriented, in pixels
     scores: np.ndarray  # (N,)
     points: np.ndarray  # (N, K, 2); K is 0 for a model that has none
 
@@ -65,7 +66,7 @@ def match(objects: Objects, found: ScoredBoxes, num_classes: int, max_detections
 
 
 def overlaps(found: ScoredBoxes, objects: Objects, min_iou: float, same_class: bool) -> Pairs:
-    """The pairs in one image whose IoU is at least `min_iou`, which must be above 0."""
+    """The pairs in one image whose exact IoU is at least `min_iou`, which must be above 0."""
     blocks = [Pairs(np.empty(0, int), np.empty(0, int), np.empty(0))]
     if len(found.boxes) == 0 or len(objects.boxes) == 0:
         return blocks[0]
@@ -74,7 +75,9 @@ def overlaps(found: ScoredBoxes, objects: Objects, min_iou: float, same_class: b
         stride = max(found.labels.max(), objects.labels.max()) + 1
         det_groups = det_groups * stride + found.labels
         gt_groups = gt_groups * stride + objects.labels
-    gt_order, firsts, counts = _neighbours(found.boxes, det_groups, objects.boxes, gt_groups)
+    det_hulls, gt_hulls = geometry.hulls(found.boxes), geometry.hulls(objects.boxes)
+    det_areas, gt_areas = geometry.areas(found.boxes), geometry.areas(objects.boxes)
+    gt_order, firsts, counts = _neighbours(det_hulls, det_groups, gt_hulls, gt_groups)
 
     cuts = np.flatnonzero(np.diff(counts.cumsum() // _BLOCK)) + 1
     for start, stop in pairwise([0, *cuts, len(counts)]):
@@ -82,8 +85,14 @@ def overlaps(found: ScoredBoxes, objects: Objects, min_iou: float, same_class: b
         det_inds = np.arange(start, stop).repeat(sizes)
         steps = np.arange(len(det_inds)) - (sizes.cumsum() - sizes).repeat(sizes)
         gt_inds = gt_order[firsts[det_inds] + steps]
+        # Hulls are quick to compare, and leave few pairs for the exact intersection.
+        hulls = det_hulls.take(det_inds, axis=0), gt_hulls.take(gt_inds, axis=0)
+        near = np.flatnonzero(geometry.intersections(*hulls))
+        det_inds, gt_inds = det_inds[near], gt_inds[near]
         boxes = found.boxes.take(det_inds, axis=0), objects.boxes.take(gt_inds, axis=0)
-        ious = _paired_iou(*boxes, objects.crowd[gt_inds])
+        shared, own = geometry.intersections(*boxes), det_areas[det_inds]
+        union = np.where(objects.crowd[gt_inds], own, own + gt_areas[gt_inds] - shared)
+        ious = np.divide(shared, union, out=np.zeros(len(shared)), where=(shared > 0) & (own > 0))
         blocks.append(Pairs(det_inds, gt_inds, ious).take(np.flatnonzero(ious >= min_iou)))
     return Pairs(*map(np.concatenate, zip(*blocks, strict=True)))
 
@@ -104,16 +113,6 @@ def _neighbours(
     firsts = np.maximum.accumulate(gt_right[order]).searchsorted(det_left, "left")
     stops = gt_left[order].searchsorted(det_right, "right")
     return order, firsts, (stops - firsts).clip(min=0)
-
-
-def _paired_iou(det_boxes: np.ndarray, gt_boxes: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    det, gt = det_boxes.T, gt_boxes.T
-    width = np.minimum(det[2], gt[2]) - np.maximum(det[0], gt[0])
-    height = np.minimum(det[3], gt[3]) - np.maximum(det[1], gt[1])
-    shared = width.clip(min=0) * height.clip(min=0)
-    det_areas = box_areas(det_boxes)
-    union = np.where(crowd, det_areas, det_areas + box_areas(gt_boxes) - shared)
-    return np.divide(shared, union, out=np.zeros(len(shared)), where=shared > 0)
 
 
 def assign(
@@ -140,10 +139,6 @@ def assign(
         assigned_gt[levels, det_inds[chosen]] = gt_inds[chosen]
         free[gt_inds[chosen], levels] = crowd[gt_inds[chosen]]
     return assigned_gt
-
-
-def box_areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def lookup(values: np.ndarray, inds: np.ndarray, default: float) -> np.ndarray:

@@ -2,19 +2,31 @@
 
 import numpy as np
 
+from reppoints_plugin import geometry
 from reppoints_plugin.data.annotations import Objects
-from reppoints_plugin.evaluation.matching import ScoredBoxes, box_areas, match
+from reppoints_plugin.evaluation.matching import ScoredBoxes, match
 from reppoints_plugin.evaluation.tide import Kind
 
 
-def matched(objects, detections, classes=3, cap=100):
-    """From rows of (image, label, box[, crowd]) and of (image, label, box, score)."""
+def matched(objects, detections, classes=3, cap=100, angle=None):
+    """From rows of (image, label, box[, crowd]) and of (image, label, box, score).
+
+    With an `angle`, the whole scene is rotated, which makes its boxes oriented.
+    """
     objects = sorted(objects, key=lambda row: row[0])
     images, labels, boxes = _columns(objects)
     crowd = np.array([len(row) > 3 for row in objects], dtype=bool)
     scores = np.array([row[3] for row in detections], dtype=float)
     found = ScoredBoxes(*_columns(detections), scores, np.empty((len(scores), 0, 2)))
-    return match(Objects(images, labels, boxes, box_areas(boxes), crowd), found, classes, cap)
+    if angle is not None:
+        boxes, found = rotated(boxes, angle), found._replace(boxes=rotated(found.boxes, angle))
+    return match(Objects(images, labels, boxes, geometry.areas(boxes), crowd), found, classes, cap)
+
+
+def rotated(boxes, angle):
+    """Turn upright boxes (N, 4) about the origin, by one angle or each by its own: (N, 8)."""
+    corners = geometry.to_corners(boxes) @ [1, 1j] * np.exp(1j * np.reshape(angle, (-1, 1)))
+    return np.stack([corners.real, corners.imag], axis=-1).reshape(-1, 8)
 
 
 def _columns(rows):
@@ -36,7 +48,7 @@ def awkward(seed, images=6, classes=4):
         images=np.sort(rng.integers(images - 1, size=count)),  # The last image has none,
         labels=rng.integers(classes - 1, size=count),  # nor has the last class.
         boxes=corners,
-        areas=box_areas(corners) * rng.choice([1, 1, 0.5], count),
+        areas=geometry.areas(corners) * rng.choice([1, 1, 0.5], count),
         crowd=(rng.random(count) < 0.15) & (np.arange(count) > 0),
     )
     copies, strays = objects.take(rng.integers(count, size=2 * count)), rng.integers(1, 150)

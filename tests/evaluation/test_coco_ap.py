@@ -4,8 +4,9 @@ from evaluation.generated import awkward, matched
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from reppoints_plugin import geometry
 from reppoints_plugin.evaluation.coco_ap import AREAS, IOU_THRESHOLDS, score
-from reppoints_plugin.evaluation.matching import box_areas, match
+from reppoints_plugin.evaluation.matching import match
 
 
 def index(rows, **more):
@@ -25,7 +26,7 @@ def index(rows, **more):
 
 def pycocotools(objects, found, cap, ious):
     truth = index(objects, area=objects.areas, iscrowd=objects.crowd)
-    guesses = index(found, area=box_areas(found.boxes), score=found.scores)
+    guesses = index(found, area=geometry.areas(found.boxes), score=found.scores)
     oracle = COCOeval(truth, guesses, "bbox")
     oracle.params.maxDets, oracle.params.iouThrs = [1, min(10, cap), cap], ious
     oracle.evaluate()

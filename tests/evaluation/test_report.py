@@ -96,7 +96,9 @@ def test_a_box_and_its_points_are_drawn_on_their_own_pixels(tmp_path, points):
     place = r' x="(.*?)" y="(.*?)" width="(.*?)" height="(.*?)"'
     *frame, jpeg = re.search(f'<image{place}.*?base64,(.*?)"', gallery).groups()
     left, top, across, down = map(float, frame)
-    x, y, width, height = map(float, re.search(f'<rect class="detection"{place}', gallery).groups())
+    corners = re.search('<polygon class="detection" points="(.*?)"', gallery)[1].split()
+    x, y, _, _, right, bottom, _, _ = map(float, corners)
+    width, height = right - x, bottom - y
     blue = Image.open(io.BytesIO(base64.b64decode(jpeg))).resize((round(across), round(down)))
     edges = blue.getchannel("B").point(lambda value: 255 * (value > 128)).getbbox()
     assert edges == pytest.approx((x - left, y - top, x - left + width, y - top + height), abs=3)
@@ -143,7 +145,7 @@ def test_one_class_and_no_detections_give_a_page_with_the_reason(tmp_path):
 @pytest.mark.parametrize("path", [None, "gone.png"])
 def test_an_image_that_cannot_be_read_leaves_its_boxes_and_a_word(tmp_path, path):
     misses = section(report(tmp_path, [(0, 0, A)], [], img_path=path), "misses")
-    assert "could not be read" in misses and '<rect class="label"' in misses
+    assert "could not be read" in misses and '<polygon class="label"' in misses
 
 
 def test_only_a_report_of_our_own_is_replaced(tmp_path):

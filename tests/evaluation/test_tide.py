@@ -1,6 +1,7 @@
 import pytest
 from evaluation.generated import matched, planted
 
+from reppoints_plugin.evaluation.threshold import best_threshold
 from reppoints_plugin.evaluation.tide import Kind, ap_lost, diagnose
 
 A, B, NOWHERE = [0, 0, 40, 60], [100, 0, 140, 60], [200, 0, 240, 60]
@@ -62,3 +63,12 @@ def test_crowds_are_neither_missed_nor_mistaken():
 
 def test_a_model_that_detects_nothing_loses_all_to_misses():
     assert errors([(0, A), (1, B)], []) == {Kind.MISSED: (2, 1)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rotating_a_scene_changes_neither_its_errors_nor_its_threshold(seed):
+    objects, detections, counts = planted(seed)
+    upright, turned = matched(objects, detections), matched(objects, detections, angle=0.5 + seed)
+    assert diagnose(turned).counts() == counts
+    assert ap_lost(turned, diagnose(turned)) == ap_lost(upright, diagnose(upright))
+    assert best_threshold(turned) == best_threshold(upright)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..matching import Matches, best_of_each, box_areas, lookup, ranks_within
+from ... import geometry
+from ..matching import Matches, best_of_each, lookup, ranks_within
 from ..tide import Diagnosis, Kind
 
 GALLERY_SIZE = 12
@@ -94,7 +95,7 @@ def _worst_misses(
     det_inds[matches.assigned_gt[matches.right]] = np.flatnonzero(matches.right)
     scores = np.where(diagnosis.unfound, 0, lookup(found.scores, det_inds, 0))
 
-    order = np.lexsort((-box_areas(objects.boxes), scores, ~diagnosis.missed))
+    order = np.lexsort((-geometry.areas(objects.boxes), scores, ~diagnosis.missed))
     order = order[np.isin(order, misses)]
     examples = []
     for gt_ind in _varied(order, objects.images):

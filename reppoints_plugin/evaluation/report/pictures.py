@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from ... import geometry
 from ...data.annotations import Annotations
 from ...data.images import read_image
 from ...errors import UserError
@@ -18,17 +19,13 @@ _CONTEXT = 1.7  # how much wider than the boxes the view is
 _MIN_VIEW_WIDTH = 96
 _MAX_OTHER_LABELS = 50
 
-Rectangle = list[float]  # x, y, width, height
-
 
 class Picture(NamedTuple):
     """Places are in a frame of `SIZE`."""
 
     jpeg: str  # in base64; empty when the image cannot be read
-    jpeg_place: Rectangle
-    label: Rectangle | None
-    other_labels: list[Rectangle]
-    detection: Rectangle | None
+    jpeg_place: list[float]  # x, y, width, height
+    outlines: list[tuple[str, list[float]]]  # the CSS class of each box, and its four corners
     points: list[list[float]]
 
 
@@ -37,7 +34,8 @@ def picture(example: Example, data: Annotations, path: str | None, matches: Matc
     found, objects = matches.found, matches.objects
     # Each has one row, or none for -1.
     det_inds, gt_inds = ([i] if i >= 0 else [] for i in (example.det_ind, example.gt_ind))
-    corners = np.vstack([found.boxes[det_inds], objects.boxes[gt_inds]]).reshape(-1, 2)
+    detection, label = map(geometry.to_corners, (found.boxes[det_inds], objects.boxes[gt_inds]))
+    corners = np.vstack([detection, label]).reshape(-1, 2)
     pixels = _read(path, data.images[example.image].size)
     image_size = np.full(2, np.inf) if pixels is None else np.array(pixels.shape[1::-1])
     origin, view = _view(corners.clip(0, image_size), image_size)
@@ -45,21 +43,17 @@ def picture(example: Example, data: Annotations, path: str | None, matches: Matc
     def framed(points: np.ndarray) -> np.ndarray:
         return ((points.reshape(-1, 2) - origin) * SIZE / view).round(1)
 
-    def rectangles(boxes: np.ndarray) -> list[Rectangle]:
-        starts, ends = framed(boxes[:, :2]), framed(boxes[:, 2:])
-        return np.hstack([starts, (ends - starts).clip(min=0).round(1)]).tolist()
-
     others = np.arange(*objects.images.searchsorted([example.image, example.image + 1]))
     boxes = objects.boxes[others[others != example.gt_ind]]
-    in_view = ((boxes[:, 2:] > origin) & (boxes[:, :2] < origin + view)).all(axis=1)
+    in_view = geometry.intersections(boxes, np.append(origin, origin + view)) > 0
+    other = geometry.to_corners(boxes[in_view][:_MAX_OTHER_LABELS])
+    drawn = dict(other=other, label=label, detection=detection)
     crop = np.append(np.floor(origin).clip(min=0), np.ceil(origin + view).clip(max=image_size))
-    points = framed(found.points[det_inds])
+    (start, end), points = framed(crop), framed(found.points[det_inds])
     return Picture(
         jpeg="" if pixels is None else _jpeg(pixels, *crop.astype(int)),
-        jpeg_place=rectangles(crop[None])[0],
-        label=next(iter(rectangles(objects.boxes[gt_inds])), None),
-        other_labels=rectangles(boxes[in_view][:_MAX_OTHER_LABELS]),
-        detection=next(iter(rectangles(found.boxes[det_inds])), None),
+        jpeg_place=np.append(start, end - start).round(1).tolist(),
+        outlines=[(kind, framed(box).ravel().tolist()) for kind in drawn for box in drawn[kind]],
         points=points[np.isfinite(points).all(axis=1)].tolist(),
     )
 
