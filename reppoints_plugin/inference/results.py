@@ -14,7 +14,7 @@ from ..errors import UserError
 from .drawing import draw
 
 _NOTEBOOK_SIDE = 2000
-_ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
+_ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells", "corners")
 
 
 class Names(list[str]):
@@ -41,6 +41,7 @@ class Detection:
     score: float
     box: np.ndarray  # (4,)
     points: np.ndarray  # (K, 2)
+    corners: np.ndarray | None = None  # (4, 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,7 @@ class Detections:
     indices gives `Detections` of the same image.
     """
 
-    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image; upright also if oriented
     scores: np.ndarray  # (N,)
     labels: np.ndarray  # (N,): indices into `classes`
     points: np.ndarray  # (N, K, 2): the refined points, not clipped
@@ -59,6 +60,7 @@ class Detections:
     cells: np.ndarray | None  # (N, 2): the location that made each detection
     classes: tuple[str, ...]
     image: np.ndarray  # (H, W, 3): RGB, uint8
+    corners: np.ndarray | None = None  # (N, 4, 2): an oriented model's rectangles, not clipped
 
     @property
     def names(self) -> Names:
@@ -70,7 +72,7 @@ class Detections:
         initial_points, cells = self._trace() if trace else (None, None)
         return draw(
             self.image,
-            self.boxes,
+            self.boxes if self.corners is None else self.corners,
             self.labels,
             self.classes,
             self.scores,
@@ -87,6 +89,8 @@ class Detections:
             "box": _rounded(self.boxes, 2),
             "points": _rounded(self.points, 2),
         }
+        if self.corners is not None:
+            columns["corners"] = _rounded(self.corners, 2)
         if trace:
             initial_points, cells = self._trace()
             columns["initial_points"] = _rounded(initial_points, 2)
@@ -111,7 +115,9 @@ class Detections:
         rows = np.arange(len(self))[index]
         if rows.ndim == 0:
             label, score = int(self.labels[rows]), float(self.scores[rows])
-            return Detection(self.classes[label], label, score, self.boxes[rows], self.points[rows])
+            corners = None if self.corners is None else self.corners[rows]
+            box, points = self.boxes[rows], self.points[rows]
+            return Detection(self.classes[label], label, score, box, points, corners)
         if rows.ndim > 1:
             raise IndexError("Detections take one integer, slice, mask or list of indices.")
         columns = {name: getattr(self, name) for name in _ROW_FIELDS}

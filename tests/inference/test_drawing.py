@@ -33,6 +33,16 @@ def test_box_and_points_lie_at_their_pixels_in_the_colour_of_the_class():
     assert (image == GREY).all()
 
 
+def test_a_rotated_box_is_drawn_along_its_sides_with_its_caption_at_its_top_corner():
+    corners = np.array([[[480, 60], [510, 100], [190, 340], [160, 300]]])
+    picture = draw(blank(640, 400), corners, [1], CLASSES, [0.9])
+    for middle in (corners[0] + np.roll(corners[0], 1, axis=0)) // 2:
+        assert picture.getpixel(tuple(middle.tolist())) == pytest.approx(rgb(1), abs=20)
+    ink = changed(picture)
+    assert not (ink[200, 335] or ink[:280, :170].any())  # the inside, and the hull's corner
+    assert ink[48:56, 482:520].all()
+
+
 def test_trace_joins_the_cell_to_the_initial_point_and_that_to_the_refined_one():
     arguments = (blank(640, 400), [[50, 50, 600, 350]], [0], CLASSES, [0.9], [[[300, 300]]])
     plain = changed(draw(*arguments))

@@ -66,6 +66,17 @@ def test_names_select_a_class_and_are_still_a_list():
     assert yaml.safe_load(yaml.safe_dump(found.names)) == ["carré", "disc"]
 
 
+def test_corners_are_indexed_recorded_and_drawn_and_an_upright_model_has_none():
+    upright = detections(0.1)
+    assert upright.corners is upright[0].corners is upright[:1].corners is None
+    corners = np.float32([[[70, 20], [130, 130], [70, 240], [10.1, 130]]] * 2)
+    corners[1] += 40
+    found = replace(upright, corners=corners)
+    assert found[1].corners.tolist() == found[1:].corners[0].tolist() == corners[1].tolist()
+    assert found.to_dict()["detections"][0]["corners"][3] == [10.1, 130]
+    assert any(found[:1].draw().getpixel((100, 185))) and not any(found.draw().getpixel((10, 200)))
+
+
 def test_an_integer_and_a_loop_give_single_detections():
     found = detections(0.1)
     assert [(one.name, one.label) for one in found] == [("carré", 1), ("disc", 0)]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageColor
 
+from ... import geometry
 from .canvas import Canvas, Colour, caption_picture, caption_size
 from .captions import Layout, lettering
 
@@ -41,8 +42,9 @@ def draw(
 ) -> Image.Image:
     """Draw N detections on a copy of an (H, W, 3) RGB uint8 image.
 
-    `boxes` (N, 4) are (x1, y1, x2, y2), and `labels` (N,) index `classes`. `points` and
-    `initial_points` (N, K, 2) and `cells` (N, 2) are (x, y). All are in the image's pixels.
+    `boxes` are (N, 4) as (x1, y1, x2, y2), or rotated, as their corners (N, 4, 2). `labels` (N,)
+    index `classes`. `points` and `initial_points` (N, K, 2) and `cells` (N, 2) are (x, y). All
+    are in the image's pixels.
     Lines run from each cell to its initial points, and on from there to the refined `points`.
 
     The picture has the image's size, unless that is too small to carry a caption: then it is
@@ -50,20 +52,20 @@ def draw(
     """
     zoom = _zoom(*image_rgb.shape[:2])
     canvas = Canvas(image_rgb if zoom == 1 else image_rgb.repeat(zoom, 0).repeat(zoom, 1))
-    corners = np.asarray(boxes, dtype=float).reshape(-1, 4) * zoom
-    if len(corners) == 0:
+    ids = np.asarray(labels, dtype=int)
+    if len(ids) == 0:
         return canvas.picture
+    shapes = np.asarray(boxes, dtype=float).reshape(len(ids), -1) * zoom
     refined, initial, origins = (
         None if given is None else np.asarray(given, dtype=float) * zoom
         for given in (points, initial_points, cells)
     )
-    ids = np.asarray(labels, dtype=int)
     confidence = None if scores is None else np.asarray(scores, dtype=float)
     best_first = np.arange(len(ids)) if confidence is None else (-confidence).argsort(kind="stable")
 
     font_size = max(_MIN_FONT_SIZE, math.sqrt(canvas.width * canvas.height) / 44)
     # Lines and dots shrink with a small object, or they would be all that is seen of it.
-    sides = np.sqrt(np.abs(corners[:, 2:] - corners[:, :2]).prod(axis=1))
+    sides = np.sqrt(np.abs(geometry.areas(shapes)))
     # Their least size follows the image, unless the object is no larger than a line of its text.
     least = np.fmin(np.fmax(0.6 * sides, _MIN_FONT_SIZE), font_size)
     widths = np.fmax(sides / 30, np.fmin(font_size / 20, least / 9)).clip(1, font_size / 7).round()
@@ -71,8 +73,8 @@ def draw(
     text_sizes = np.fmax(sides / 4, 0.7 * least).clip(_MIN_FONT_SIZE - 1, font_size)
 
     for i in best_first[::-1]:
-        canvas.outline(corners[i], _SHADOW, widths[i] + 2 * math.ceil(widths[i] / 4))
-        canvas.outline(corners[i], class_colour(ids[i]), widths[i])
+        canvas.outline(shapes[i], _SHADOW, widths[i] + 2 * math.ceil(widths[i] / 4))
+        canvas.outline(shapes[i], class_colour(ids[i]), widths[i])
     for i in best_first[::-1]:
         own = (None if given is None else given[i] for given in (refined, initial, origins))
         _draw_point_set(canvas, class_colour(ids[i]), radii[i], *own)
@@ -86,11 +88,11 @@ def draw(
         score = "" if confidence is None else f"{confidence[i]:.2f}"
         # Small objects get smaller captions, which is what keeps a crowd readable.
         size = round(text_sizes[i])
-        outer = (corners[i] + np.array([-1, -1, 1, 1]) * widths[i] / 2).tolist()
         may_hide = math.inf if i in keys else _MAX_HIDDEN_POINTS
         # Where there is no room for the whole caption, the score alone may fit.
         for text in filter(None, (_shortened(name, score, font, size, canvas.width), score)):
-            if place := layout.claim(outer, *_measure(text, font, size), may_hide):
+            extent = _measure(text, font, size)
+            if place := layout.claim(shapes[i], *extent, may_hide, gap=widths[i] / 2):
                 canvas.picture.paste(caption_picture(text, font, size, class_colour(ids[i])), place)
                 break
     return canvas.picture

@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ... import geometry
+
 Colour = tuple[int, int, int, int]  # red, green, blue and opacity, from 0 to 255
 Shape = Literal["dot", "square"]
 
@@ -27,7 +29,10 @@ class Canvas:
 
     def outline(self, box: np.ndarray, colour: Colour, width: float) -> None:
         """Draw a line of `width` that is centred on the edge of `box`."""
-        if _is_near(box):
+        if geometry.is_oriented(box):
+            corners = geometry.to_corners(box)
+            self.lines(corners, np.roll(corners, 1, axis=0), colour, width)
+        elif _is_near(box):
             x1, x2 = sorted(box[0::2] - width / 2)
             y1, y2 = sorted(box[1::2] - width / 2)
             outer = [round(x1), round(y1), round(x2) + width - 1, round(y2) + width - 1]

@@ -1,7 +1,6 @@
 """The words in a picture: a font that can show them, and a place where they hide the least."""
 
 import warnings
-from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
@@ -9,6 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from ... import geometry
 
 # matplotlib ships this font, and finds others. Its import would take longer than many pictures.
 _MATPLOTLIB = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
@@ -64,21 +66,27 @@ class Layout:
         self._taken = np.empty((0, 4))
 
     def claim(
-        self, box: Sequence[float], width: int, height: int, may_hide: float
+        self, box: ArrayLike, width: int, height: int, may_hide: float, gap: float = 0
     ) -> tuple[int, int] | None:
-        """The top-left corner of a free rectangle on an edge of `box`, or None if there is none.
+        """The top-left corner of a free rectangle `gap` from the top or bottom of `box`, or None.
 
         A rectangle is free if it meets no earlier one, and covers at most `may_hide` points.
         """
         size = np.array([width, height])
         if (size > self._size).any():
             return None
-        x1, y1, x2, y2 = box
-        rows = [y1 - height, y2]
+        box = np.asarray(box, float)
+        corners = geometry.to_corners(box).tolist()
+        top, bottom = min(y for _, y in corners), max(y for _, y in corners)
+        # A rotated box has only one corner at its top, and its caption must touch that corner.
+        upper = [x for x, y in corners if y <= top + height / 2]
+        lower = [x for x, y in corners if y >= bottom - height / 2]
+        rows = [(upper, top - gap - height), (lower, bottom + gap)]
         # Inside a small box, the caption would hide the object that it names.
-        if (x2 - x1) * (y2 - y1) > 3 * width * height:
-            rows += [y1, y2 - height]
-        wished = np.array([(x, y) for y in rows for x in (x1, x2 - width)]).round()
+        if geometry.areas(box) > 3 * width * height:
+            rows += [(upper, top - gap), (lower, bottom + gap - height)]
+        starts = [(x, y) for xs, y in rows for x in (min(xs) - gap, max(xs) + gap - width)]
+        wished = np.array(starts).round()
         low = wished.clip(0, self._size - size)
         places = np.hstack([low, low + size])
         hidden = _overlaps(places, self._points).sum(axis=1)
