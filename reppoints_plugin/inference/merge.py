@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from pycocotools import mask
 
-from ..data.tiles import OVERLAP, clip_to
+from .. import geometry
+from ..data.tiles import OVERLAP
 
 # The detections of one view: the arrays of `Detections`, by name.
 Found = dict[str, np.ndarray]
@@ -20,6 +20,11 @@ _FAINT = 0.5  # a detection with less than this share of another's score does no
 def select(found: Found, index: np.ndarray) -> Found:
     """Pick detections by a mask or by their indices."""
     return {name: values[index] for name, values in found.items()}
+
+
+def exact_boxes(found: Found) -> np.ndarray:
+    """The rectangles (N, 8) of an oriented model, or else the upright boxes (N, 4)."""
+    return found["corners"].reshape(-1, geometry.ORIENTED) if "corners" in found else found["boxes"]
 
 
 def vote(
@@ -38,26 +43,26 @@ def vote(
     own = to_boxes(found["points"])
     total, weighted = np.zeros_like(found["scores"]), np.zeros_like(own)
     for view in (view for view in views if len(view["scores"])):
-        near = _overlaps(found, view) > iou_thr
+        near = _same_class_iou(found, view) > iou_thr
         suppressed = near & (near.cumsum(axis=0) == 1)  # by the first detection that is near
         votes = np.where(suppressed, view["scores"], 0)
         scores = votes.max(axis=1)
         total += scores
-        weighted += scores[:, None] * to_boxes(view["points"][votes.argmax(axis=1)])
+        weighted += scores[:, None] * _aligned(to_boxes(view["points"][votes.argmax(axis=1)]), own)
     # An empty box gets no vote, not even its own. Nor may one that only Soft-NMS kept.
     voted = total > 0
     points = found["points"].copy()
     points[voted] = _stretched(points[voted], own[voted], weighted[voted] / total[voted, None])
-    boxes = clip_to(to_boxes(points), np.array([0, 0, *size]))
     scores = np.maximum(total, found["scores"]) / len(views)
-    return _best_first(found | dict(boxes=boxes, scores=scores, points=points))
+    merged = found | dict(scores=scores, points=points)
+    return _best_first(_with_boxes(merged, to_boxes(points), np.array([0, 0, *size])))
 
 
 def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Found:
     """Merge the detections of an image and of its tiles at `windows` (T, 4), each object once.
 
     A tile's detections are in its own pixels. An object keeps its best score. Its box is that of
-    the best view that saw all of it or, if every view cut it, the hull of the pieces.
+    the best view that saw all of it or, if every view cut it, the least box round the pieces.
     """
     side = (windows[0, 2:] - windows[0, :2]).max()
     margin = _MARGIN * side
@@ -94,7 +99,7 @@ def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Fou
     found, view_of = select(found, kept), view_of[kept]
     found = select(found, ~_parts_of_whole_objects(found, view_of, windows))
     del found["cut"]
-    return _best_first(found)
+    return _best_first(_with_boxes(found, exact_boxes(found), windows[-1]))
 
 
 def _matches(
@@ -103,12 +108,10 @@ def _matches(
     """Pair the detections of two views that are each other's best match."""
     if not (len(first["scores"]) and len(second["scores"])):
         return []
-    # A piece is compared with as much of the other box as its tile could have seen.
-    pieces = _overlaps(
-        first | dict(boxes=clip_to(first["boxes"], second_window)),
-        second | dict(boxes=clip_to(second["boxes"], first_window)),
-    )
-    iou = np.where(first["cut"][:, None] | second["cut"], pieces, _overlaps(first, second))
+    # A piece is compared with as much of the other box as both tiles could have seen.
+    shared = geometry.clip(first_window, second_window)
+    pieces = _same_class_iou(first, second, shared)
+    iou = np.where(first["cut"][:, None] | second["cut"], pieces, _same_class_iou(first, second))
     affinity = np.where(iou > _SAME_IOU, iou * first["scores"][:, None] * second["scores"], 0)
     best, best_back = affinity.argmax(axis=1), affinity.argmax(axis=0)
     return [(a, b) for a, b in enumerate(best) if affinity[a, b] > 0 and best_back[b] == a]
@@ -132,11 +135,13 @@ def _fuse(found: Found, group: np.ndarray) -> int:
     group = group[found["scores"][group] >= _FAINT * best_score]
     leader = max(group, key=lambda i: (not found["cut"][i], found["scores"][i]))
     if found["cut"][leader]:
-        pieces = found["boxes"][group]
-        hull = np.concatenate([pieces[:, :2].min(axis=0), pieces[:, 2:].max(axis=0)])
-        row = [leader]
-        found["points"][row] = _stretched(found["points"][row], found["boxes"][row], hull[None])
-        found["boxes"][row] = hull
+        pieces, hulls, row = exact_boxes(found)[group], found["boxes"][group], [leader]
+        oriented, corners = geometry.is_oriented(pieces), geometry.to_corners(pieces)
+        own = geometry.enclose(corners[group == leader], oriented)
+        joined = _aligned(geometry.enclose(corners.reshape(-1, 2), oriented)[None], own)
+        for name in found.keys() & {"points", "corners"}:
+            found[name][row] = _stretched(found[name][row], own, joined)
+        found["boxes"][row] = geometry.enclose(hulls.reshape(-1, 2), oriented=False)
     found["scores"][leader] = best_score
     return leader
 
@@ -151,8 +156,9 @@ def _parts_of_whole_objects(found: Found, view_of: np.ndarray, windows: np.ndarr
     for view in np.unique(view_of[found["cut"]]):
         rows = np.flatnonzero(found["cut"] & (view_of == view))
         near = select(whole, _overlapping(whole["boxes"], windows[view]))
-        within = _box_iou(found["boxes"][rows], near["boxes"], as_crowds=True) > _PART_SHARE
-        parts[rows] = (within & (near["scores"] >= _FAINT * found["scores"][rows, None])).any(1)
+        shares = geometry.share_inside(exact_boxes(found)[rows, None], exact_boxes(near))
+        strong = near["scores"] >= _FAINT * found["scores"][rows, None]
+        parts[rows] = (strong & (shares > _PART_SHARE)).any(axis=1)
     return parts
 
 
@@ -167,16 +173,31 @@ def _overlapping(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
     return np.flatnonzero(((boxes[:, :2] < window[2:]) & (boxes[:, 2:] > window[:2])).all(axis=1))
 
 
-def _overlaps(first: Found, second: Found) -> np.ndarray:
-    """The IoU (N, M) of every two detections of one class, and 0 for the others."""
-    iou = _box_iou(first["boxes"], second["boxes"])
-    return np.where(first["labels"][:, None] == second["labels"], iou, 0)
+def _same_class_iou(first: Found, second: Found, window: np.ndarray | None = None) -> np.ndarray:
+    """The IoU (N, M) of detections of one class, or of their parts in `window`; 0 for others."""
+    near = geometry.intersections(first["boxes"][:, None], second["boxes"]) > 0
+    rows, columns = np.nonzero(near & (first["labels"][:, None] == second["labels"]))
+    pairs = np.stack([exact_boxes(first)[rows], exact_boxes(second)[columns]])
+    if window is not None:
+        pairs = geometry.clip(pairs, window)
+    iou = np.zeros(near.shape)
+    iou[rows, columns] = geometry.paired_iou(*pairs)
+    return iou
 
 
-def _box_iou(first: np.ndarray, second: np.ndarray, as_crowds: bool = False) -> np.ndarray:
-    """The IoU (N, M); or with `as_crowds`, the share of each of `first` in each of `second`."""
-    xywh = [np.hstack([b[:, :2], b[:, 2:] - b[:, :2]]).astype(float) for b in (first, second)]
-    return np.reshape(mask.iou(*xywh, [as_crowds] * len(second)), (len(first), len(second)))
+def _aligned(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Start each oriented box at the corner that makes its sides point as those of `others` do."""
+    if not geometry.is_oriented(boxes):
+        return boxes
+    turns = np.stack([np.roll(boxes, shift, axis=1) for shift in (0, 2, 4, 6)])
+    first_sides = (turns[..., 2:4] - turns[..., :2]) @ [1, 1j]
+    angles = np.angle(first_sides * ((others[:, 2:4] - others[:, :2]) @ [1, -1j]))
+    return turns[np.abs(angles).argmin(axis=0), np.arange(len(boxes))]
+
+
+def _with_boxes(found: Found, boxes: np.ndarray, image: np.ndarray) -> Found:
+    corners = dict(corners=geometry.to_corners(boxes)) if geometry.is_oriented(boxes) else {}
+    return found | corners | dict(boxes=geometry.clip(geometry.hulls(boxes), image))
 
 
 def _shifted(found: Found, offset: np.ndarray) -> Found:
@@ -191,8 +212,7 @@ def _shifted(found: Found, offset: np.ndarray) -> Found:
 
 def _stretched(points: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The head's `move_points` for arrays, as an ONNX model runs without torch."""
-    relative = (points - old[:, None, :2]) / (old[:, None, 2:] - old[:, None, :2]).clip(min=1e-6)
-    return new[:, None, :2] + relative * (new[:, None, 2:] - new[:, None, :2])
+    return geometry.from_box_frame(geometry.to_box_frame(points, old), new)
 
 
 def _best_first(found: Found) -> Found:

@@ -2,10 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from evaluation.generated import rotated
 
-from reppoints_plugin import Detector
+from reppoints_plugin import Detector, geometry
 from reppoints_plugin.data.tiles import tile_windows
-from reppoints_plugin.inference.merge import join_tiles
+from reppoints_plugin.inference.merge import join_tiles, vote
 
 TILE = 100
 WINDOWS = tile_windows(180, 100, TILE)  # x from 0 to 100, and from 80 to 180
@@ -147,3 +148,58 @@ def test_only_one_batch_of_tiles_is_in_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.5 * sum(detector.backend.batches) * TILE**2  # half of all the tiles' bytes
+
+
+def oriented(boxes, scores, size):
+    """Detections of rectangles (N, 8) in a view of `size`. The points are the corners."""
+    corners = geometry.to_corners(np.asarray(boxes, np.float32))
+    hulls = geometry.clip(geometry.enclose(corners, oriented=False), np.array([0, 0, *size]))
+    labels, scores = np.zeros(len(corners), int), np.float32(scores)
+    return dict(boxes=hulls, corners=corners, points=corners.copy(), scores=scores, labels=labels)
+
+
+def moored(rng, size):
+    """Rows of ships that lie two pixels apart, side by side and end to end, at one angle."""
+    length, width = rng.uniform(25, 150), rng.uniform(7, 12)
+    starts = np.mgrid[-600 : 600 : length + 2, -600 : 600 : width + 2].reshape(2, -1).T
+    ships = rotated(np.hstack([starts, starts + np.array([length, width])]), rng.uniform(0, 3.2))
+    return ships[geometry.share_inside(ships, np.array([0, 0, *size])) > 0.999]
+
+
+def seen_in_tiles(rng, ships, windows, noise):
+    """Each tile finds every piece of 40 pixels or more, with its sides and angle a little off."""
+    for window in windows:
+        pieces = geometry.clip(ships[geometry.intersections(ships, window) > 40], window)
+        corners = geometry.to_corners(pieces) - window[:2]
+        corners = corners + rng.uniform(-noise, noise, corners.shape)
+        # Models start at any corner.
+        boxes = np.roll(geometry.enclose(corners, oriented=True), 2 * rng.integers(4), axis=1)
+        yield oriented(boxes, rng.uniform(0.6, 1, len(boxes)), (TILE, TILE))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_long_rotated_objects_that_lie_close_together_are_each_found_once(seed):
+    rng, size = np.random.default_rng(seed), (400, 300)
+    ships, windows = moored(rng, size), tile_windows(*size, TILE)
+    seen_whole = ships[rng.random(len(ships)) < 0.3]
+    whole = oriented(seen_whole, rng.uniform(0.3, 1, len(seen_whole)), size)
+    result = join_tiles(whole, list(seen_in_tiles(rng, ships, windows, noise=0.5)), windows)
+    boxes = result["corners"].reshape(-1, 8)
+    assert len(boxes) == len(ships) > 15
+    assert geometry.paired_iou(boxes[:, None], ships).max(axis=0).min() > 0.7
+    np.testing.assert_allclose(result["points"], result["corners"], atol=0.01)
+    np.testing.assert_allclose(result["boxes"], geometry.hulls(boxes).clip(0, size * 2), atol=0.01)
+
+
+def test_views_vote_on_a_rotated_box_whichever_corner_they_start_at():
+    def view(*rows):
+        boxes = [np.roll(rotated(np.array([box]), 0.7)[0], 2 * start) for box, start, _ in rows]
+        return oriented(boxes, [score for *_, score in rows], (100, 100))
+
+    # The neighbour's hull is almost the same, but it is another object.
+    first = view(([60, 0, 160, 10], 0, 0.9), ([60, 11, 160, 21], 1, 0.8))
+    second = view(([68, 0, 168, 10], 3, 0.3))
+    result = vote(first, [first, second], 0.5, lambda points: points.reshape(-1, 8), (100, 100))
+    expected = view(([62, 0, 162, 10], 0, 0.6), ([60, 11, 160, 21], 1, 0.4))
+    for name, values in expected.items():
+        np.testing.assert_allclose(result[name], values, atol=1e-3)
