@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", type=Path, required=True, help="for pictures and predictions.json")
     add(
         "--format",
-        choices=["json", "coco", "yolo"],
+        choices=["json", "coco", "yolo", "dota"],
         default="json",
-        help="coco and yolo add a labelled copy of the images, for labelling tools and training",
+        help="the others add a labelled copy of the images, for labelling tools and training",
     )
     add("--no-pictures", dest="pictures", action="store_false", help="draw nothing")
     add(

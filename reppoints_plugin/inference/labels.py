@@ -1,21 +1,21 @@
-"""Detections as a labelled data set, laid out as CVAT and Ultralytics import one.
+"""Detections as a labelled data set, laid out as CVAT, Ultralytics or DOTA's tools read one.
 
-Both look for the images beside the labels, so the set holds a copy of each.
+They look for the images beside the labels, so the set holds a copy of each.
 """
 
 import hashlib
 import os
 import shutil
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 from PIL import Image
 
+from .. import geometry
 from ..errors import UserError
 from ..files import atomic_path, atomic_write, encode_json
 from .inputs import LABELS_OWNER, Inputs
@@ -32,21 +32,22 @@ class Labelled(NamedTuple):
     name: str  # its path in the folder of images
     width: int
     height: int
-    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, in the upright image
+    boxes: np.ndarray  # (N, 4) or (N, 8), in pixels of the upright image
     labels: np.ndarray  # (N,)
     scores: np.ndarray  # (N,)
 
 
-class LabelSet(ABC):
+class LabelSet:
     """Call `start`, then `save` each image from any thread, and then call `finish`."""
 
-    subset: str
-    index: str  # the file that a tool is pointed at
+    image_folder: str
+    label_folder: str | None = None  # in a format that has a text file for each image
+    index_files: tuple[str, ...] = ()  # those that list the whole set
 
     def __init__(self, inputs: Inputs, out: Path) -> None:
         """Name every file, and refuse to go on if anything in `out` would be lost."""
         self.out = out
-        self.images = out / "images" / self.subset
+        self.images = out / self.image_folder
         wishes = {}
         for source, kind in inputs.files.items():
             parts = os.path.relpath(source, inputs.root).split(os.sep)
@@ -57,7 +58,14 @@ class LabelSet(ABC):
         self._hashes = {copy: self._hash(source) for source, copy in self.copies.items()}
         self._saved: dict[Path, dict[int, Labelled]] = {source: {} for source in self.copies}
         self._refuse_another_batch()
-        check_targets([*self.copies.values(), *self.label_files()], inputs.files, LABELS_OWNER)
+        targets = [*self.copies.values(), *(out / name for name in self.index_files)]
+        targets += map(self._label_path, self.copies.values() if self.label_folder else [])
+        check_targets(targets, inputs.files, LABELS_OWNER)
+
+    @property
+    def index(self) -> str:
+        """What a tool is pointed at."""
+        return self.index_files[0] if self.index_files else str(self.label_folder)
 
     def start(self) -> None:
         with atomic_write(self.images / _SOURCES) as file:
@@ -73,8 +81,11 @@ class LabelSet(ABC):
             save_picture(Image.fromarray(found.image), copy, LABELS_OWNER)
         height, width = found.image.shape[:2]
         name = copy.relative_to(self.images).as_posix()
-        image = Labelled(name, width, height, found.boxes, found.labels, found.scores)
-        self.write_labels(image, found.classes)
+        boxes = found.boxes if found.corners is None else found.corners.reshape(-1, 8)
+        image = Labelled(name, width, height, boxes, found.labels, found.scores)
+        if self.label_folder:
+            with atomic_write(self._label_path(copy), LABELS_OWNER) as file:
+                file.writelines(f"{line}\n".encode() for line in self.lines(image, found.classes))
         self._saved[source][frame or 0] = image
 
     def finish(self, classes: Sequence[str]) -> None:
@@ -82,15 +93,16 @@ class LabelSet(ABC):
         if images := [frames[n] for frames in self._saved.values() for n in sorted(frames)]:
             self.write_index(images, classes)
 
-    @abstractmethod
-    def label_files(self) -> list[Path]:
-        """All that is written, but for the images."""
+    def lines(self, image: Labelled, classes: Sequence[str]) -> Iterable[str]:
+        """The content of an image's label file."""
+        raise NotImplementedError
 
-    def write_labels(self, image: Labelled, classes: Sequence[str]) -> None:  # noqa: B027, optional
-        """Write the label file of one image, in a format that has one."""
+    def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None:
+        """Write `index_files`."""
 
-    @abstractmethod
-    def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None: ...
+    def _label_path(self, copy: Path) -> Path:
+        path = self.out / str(self.label_folder) / copy.relative_to(self.images)
+        return path if path.suffix == FRAMES else path.with_suffix(".txt")
 
     def _hash(self, source: Path) -> bytes:
         """A hash of an input's content, and of its name in the set."""
@@ -116,11 +128,8 @@ class LabelSet(ABC):
 
 
 class CocoLabels(LabelSet):
-    subset = "default"
-    index = "annotations/instances_default.json"
-
-    def label_files(self) -> list[Path]:
-        return [self.out / self.index]
+    image_folder = "images/default"
+    index_files = ("annotations/instances_default.json",)
 
     def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None:
         head = dict(
@@ -137,45 +146,31 @@ class CocoLabels(LabelSet):
             file.write(encode_json(head).removesuffix(b"}") + b', "annotations": [')
             number = 0
             for image_id, image in enumerate(images, start=1):
-                for box, label, score in zip(image.boxes, image.labels, image.scores, strict=True):
-                    x1, y1, x2, y2 = box.tolist()
+                for fields in _coco_annotations(image):
                     number += 1
-                    annotation = dict(
-                        id=number,
-                        image_id=image_id,
-                        category_id=int(label) + 1,
-                        bbox=[round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
-                        area=round((x2 - x1) * (y2 - y1), 2),
-                        segmentation=[],
-                        iscrowd=0,
-                        score=round(float(score), 4),
-                    )
+                    annotation = dict(id=number, image_id=image_id) | fields
                     file.write((b"\n" if number == 1 else b",\n") + encode_json(annotation))
             file.write(b"\n]}\n")
 
 
 class YoloLabels(LabelSet):
-    subset = "train"
-    index = "data.yaml"
+    image_folder, label_folder = "images/train", "labels/train"
+    index_files = ("data.yaml", "train.txt")
 
-    def label_files(self) -> list[Path]:
-        labels = []
-        for copy in self.copies.values():
-            path = self.out / "labels" / self.subset / copy.relative_to(self.images)
-            labels.append(path if path.suffix == FRAMES else path.with_suffix(".txt"))
-        return [self.out / self.index, self.out / "train.txt", *labels]
-
-    def write_labels(self, image: Labelled, classes: Sequence[str]) -> None:
-        corners = image.boxes.astype(float).reshape(-1, 2, 2) / (image.width, image.height)
-        rows = np.hstack([corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
-        path = (self.out / "labels" / self.subset / image.name).with_suffix(".txt")
-        with atomic_write(path, LABELS_OWNER) as file:
-            for label, (x, y, width, height) in zip(image.labels, rows.tolist(), strict=True):
-                file.write(f"{label} {x:.7f} {y:.7f} {width:.7f} {height:.7f}\n".encode())
+    def lines(self, image: Labelled, classes: Sequence[str]) -> Iterable[str]:
+        size = np.array([image.width, image.height])
+        boxes = image.boxes.astype(float)
+        if geometry.is_oriented(boxes):
+            rows = _within_yolo_limits(boxes, size) / np.tile(size, 4)
+        else:
+            centres = geometry.to_corners(boxes).mean(axis=1)
+            rows = np.hstack([centres / size, geometry.sides(boxes) / size])
+        for label, row in zip(image.labels, rows.tolist(), strict=True):
+            yield " ".join([str(label), *(f"{value:.7f}" for value in row)])
 
     def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None:
         with atomic_write(self.out / "train.txt", LABELS_OWNER) as file:
-            file.writelines(f"./images/{self.subset}/{image.name}\n".encode() for image in images)
+            file.writelines(f"./{self.image_folder}/{image.name}\n".encode() for image in images)
         # Ultralytics requires `val`. With the training images there, its scores would mean nothing.
         settings = dict(train="train.txt", val=[], names=dict(enumerate(classes)))
         with atomic_write(self.out / self.index, LABELS_OWNER) as file:
@@ -183,7 +178,51 @@ class YoloLabels(LabelSet):
             yaml.safe_dump(settings, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
 
 
-LABEL_SETS: dict[str, type[LabelSet]] = {"coco": CocoLabels, "yolo": YoloLabels}
+class DotaLabels(LabelSet):
+    image_folder, label_folder = "train/images", "train/labelTxt"
+
+    def lines(self, image: Labelled, classes: Sequence[str]) -> Iterable[str]:
+        for label, corners in zip(image.labels, geometry.to_corners(image.boxes), strict=True):
+            # Spaces separate the values of a line, so DOTA's own names have hyphens.
+            name = "-".join(classes[label].split())
+            yield " ".join([*(f"{value:.2f}" for value in corners.flat), name, "0"])
+
+
+LABEL_SETS: dict[str, type[LabelSet]] = {"coco": CocoLabels, "yolo": YoloLabels, "dota": DotaLabels}
+
+
+def _coco_annotations(image: Labelled) -> Iterable[dict[str, Any]]:
+    """COCO has no rotated box, so one is written as a polygon, with its hull as the `bbox`."""
+    boxes = image.boxes.astype(float)
+    hulls = geometry.clip(geometry.hulls(boxes), np.array([0, 0, image.width, image.height]))
+    hulls[:, 2:] -= hulls[:, :2]
+    columns = [column.round(2).tolist() for column in (boxes, hulls, geometry.areas(boxes))]
+    for box, hull, area, label, score in zip(*columns, image.labels, image.scores, strict=True):
+        yield dict(
+            category_id=int(label) + 1,
+            bbox=hull,
+            area=area,
+            segmentation=[box] if geometry.is_oriented(boxes) else [],
+            iscrowd=0,
+            score=round(float(score), 4),
+        )
+
+
+def _within_yolo_limits(boxes: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Change the few rectangles (N, 8) for which Ultralytics would drop the whole image.
+
+    It accepts corners outside the image, but no centre outside and no hull larger than the image.
+    """
+
+    def fitted(boxes: np.ndarray) -> np.ndarray:
+        corners = geometry.to_corners(boxes)
+        centres = corners.mean(axis=1, keepdims=True)
+        excess = (np.ptp(corners, axis=1, keepdims=True) / size).max(axis=2, keepdims=True)
+        return (centres.clip(0, size) + (corners - centres) / excess.clip(min=1)).reshape(-1, 8)
+
+    # Cutting off what lies outside the image is often enough, and loses nothing of the object.
+    fits = np.isclose(fitted(boxes), boxes).all(axis=1, keepdims=True)
+    return np.where(fits, boxes, fitted(geometry.clip(boxes, np.array([0, 0, *size]))))
 
 
 def _plain(name: str) -> str:

@@ -10,6 +10,7 @@ import yaml
 from helpers import CLASSES
 from PIL import Image
 
+from reppoints_plugin import geometry
 from reppoints_plugin.cli import main
 from reppoints_plugin.data.images import read_image
 from reppoints_plugin.data.layout import find_layout
@@ -159,6 +160,58 @@ def test_yolo_files_lie_where_ultralytics_and_cvat_look_and_names_stay_text(phot
     texts = [Path("out/labels/train", name).with_suffix(".txt").read_text() for name in names]
     # The centre (60, 45) and the size 100 x 50, in an image of 200 x 100.
     assert texts == ["1 0.3000000 0.4500000 0.5000000 0.5000000\n"] * 3 + [""]
+
+
+TILTED = [[60, 10], [140, 70], [128, 86], [48, 26]]
+LEAVING = [[170, -10], [210, 20], [198, 36], [158, 6]]  # two corners lie outside the image
+
+
+def write_rectangles(label_format, photos, corners):
+    """Label a.png, as an image of 200 x 100, with rotated boxes of the class "tug boat"."""
+    label_set = LABEL_SETS[label_format](find_inputs([photos / "a.png"], Path("out")), Path("out"))
+    corners, count = np.float32(corners).reshape(-1, 4, 2), len(corners)
+    hulls = geometry.enclose(corners, oriented=False).clip(0, [200, 100] * 2)
+    columns = hulls, np.ones(count), np.ones(count, int), corners, None, None
+    image = np.zeros((100, 200, 3), np.uint8)
+    Image.fromarray(image).save(photos / "a.png")
+    label_set.save(photos / "a.png", None, Detections(*columns, ("a", "tug boat"), image, corners))
+    label_set.finish(("a", "tug boat"))
+
+
+def test_dota_lines_have_corners_a_name_without_spaces_and_a_difficulty(photos):
+    write_rectangles("dota", photos, [TILTED])
+    line = "60.00 10.00 140.00 70.00 128.00 86.00 48.00 26.00 tug-boat 0\n"
+    assert Path("out/train/labelTxt/a.txt").read_text() == line
+    assert Path("out/train/images/a.png").is_file()
+
+
+def test_an_upright_model_writes_dota_labels_too(photos):
+    write_one_box("dota", photos, ("a", "b"))
+    line = "10.00 20.00 110.00 20.00 110.00 70.00 10.00 70.00 b 0\n"
+    assert Path("out/train/labelTxt/a.txt").read_text() == line
+
+
+def test_coco_gives_a_rotated_box_as_a_polygon_and_its_clipped_hull(photos):
+    write_rectangles("coco", photos, [LEAVING])
+    (row,) = json.loads(Path("out/annotations/instances_default.json").read_text())["annotations"]
+    assert row["segmentation"] == [np.ravel(LEAVING).tolist()]
+    assert (row["bbox"], row["area"]) == ([158, 0, 42, 36], 50 * 20)
+
+
+def test_yolo_keeps_corners_outside_the_image_as_far_as_ultralytics_accepts_them(photos):
+    mostly_outside = [[190, 40], [250, 40], [250, 50], [190, 50]]
+    too_high = [[60, -20], [180, 140], [164, 152], [44, -8]]
+    write_rectangles("yolo", photos, [TILTED, LEAVING, mostly_outside, too_high])
+    corners = np.loadtxt("out/labels/train/a.txt")[:, 1:].reshape(-1, 4, 2)
+    cut = [[190, 40], [200, 40], [200, 50], [190, 50]]
+    np.testing.assert_allclose(corners[:3] * [200, 100], [TILTED, LEAVING, cut], atol=0.01)
+    assert np.ptp(corners[3], axis=0).max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("label_format", LABEL_SETS)
+def test_an_oriented_model_may_find_nothing(photos, label_format):
+    write_rectangles(label_format, photos, [])
+    assert Path("out", LABEL_SETS[label_format].image_folder, "a.png").is_file()
 
 
 def test_coco_labels_open_in_pycocotools(photos):
