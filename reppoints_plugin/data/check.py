@@ -64,8 +64,8 @@ def _verify(
 ) -> dict[str, ImageFacts]:
     """The facts of every image, by its path, or one error for all that cannot be used."""
     facts, problems = {}, {}
-    for name, data in wholes.items():
-        outcomes = verify_images(splits[name].image_dir, data.paths)
+    for data in wholes.values():
+        outcomes = verify_images(data.paths)
         for image, path in zip(data.images, data.paths, strict=True):
             outcome = outcomes[path]
             if isinstance(outcome, UserError):

@@ -1,8 +1,12 @@
-"""Which images show the same thing: copies of one photo, and neighbouring frames of a video."""
+"""Which images show the same thing: copies of one photo, and neighbouring frames of a video.
+
+Two thumbnails are compared by their edges, the steps between neighbouring pixels. Their difference
+is 1 minus the cosine of these: 0 for copies, also at another brightness, and near 1 by chance.
+"""
 
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +14,16 @@ import numpy as np
 from .paths import stem_of
 from .verify import THUMBNAIL, ImageFacts
 
+SKETCH = 16  # numbers that stand for a thumbnail's edges in a search
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z].*", re.IGNORECASE)
 _LABEL_STUDIO = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")  # put before each upload's name; not a date
-# Limits on the difference in `_alike_neighbours`, where unrelated images are near 1.
-# Two mostly blank images are alike by chance more often than two with detail all over.
-_COPY, _PLAIN_FRAME, _FRAME = 0.02, 0.2, 0.6
-_PLAIN_LOOSE_FRAME, _LOOSE_FRAME = 0.03, 0.15  # for frames whose names give no order
-# In grey levels. Recompressing changes no part of a thumbnail so much, but another object does.
-_COPY_LEVELS = 12
+# The largest differences of copies, of frames under any names, and of frames in a numbered series.
+_COPY, _FRAME, _NUMBERED_FRAME = 0.02, 0.15, 0.6
+_COPY_LEVELS = 12  # Recompressing changes no pixel of a thumbnail so much, but another object does.
+_FRAME_COLOURS = 0.15  # the share by which a colour's contrast may change between frames
+_PLAIN = (
+    3  # Objects on a plain background are often similar by chance, so their limits are tighter.
+)
 _NEIGHBOURS = 4
 
 
@@ -25,62 +31,114 @@ class Links(NamedTuple):
     """Pairs of indices, each (N, 2), enough to connect every group."""
 
     identical: np.ndarray  # the same pixels, or Roboflow's variants of one photo
-    copies: np.ndarray  # those, and nearly the same pixels, also mirrored, turned or brightened
-    namesakes: np.ndarray  # one named after the other, as IMG_1_crop is after IMG_1
-    frames: np.ndarray  # much alike, or alike and next to each other in a numbered series
+    copies: np.ndarray  # those, and nearly the same pixels, also mirrored, rotated or brightened
+    variants: np.ndarray  # one named after the other, as IMG_1_crop is after IMG_1
+    frames: np.ndarray  # very similar, or similar and next to each other in a numbered series
 
 
 def find_links(names: Sequence[str], facts: Sequence[ImageFacts | None]) -> Links:
-    """Link the images with these paths and facts, in time that grows as N log N."""
-    grey = thumbnails(facts)
-    same = [fact and fact.digest for fact in facts], list(map(roboflow_source, names))
-    identical = np.concatenate([_equal(keys) for keys in same])
-    edges = _edges(grey)
-    steps = np.abs(edges)
-    detailed = np.median(steps, axis=1) > 0.4 * steps.mean(axis=1)
-    near, alike = _search(grey, 12, np.where(detailed, _LOOSE_FRAME, _PLAIN_LOOSE_FRAME))
-    copies = [identical, near]
-    for waves in (0.5, 1.5):  # An image that is even by one measure is turned by chance.
-        ramp = np.sin(np.linspace(-1, 1, THUMBNAIL) * np.pi * waves)
-        copies.append(_search(_standardised(grey, ramp), 4, np.full(len(grey), _COPY))[0])
+    """Link the images with these paths and facts."""
+    from scipy.spatial import KDTree
 
+    keys = [fact and fact.digest for fact in facts], list(map(roboflow_source, names))
+    identical = np.concatenate([_equal(each) for each in keys])
+    grey, contrast = appearances(facts)
+    tree, copies, frames = KDTree(sketches(grey)), [identical], []
+    for index, turned in enumerate(orientations(grey)):
+        # A distance is the root of twice the difference. The rest is a margin for the sketch.
+        reach = 1.5 * np.sqrt(2 * (_COPY if index else _FRAME))
+        near = tree.query(sketches(turned), 2 * _NEIGHBOURS, eps=3, distance_upper_bound=reach)[1]
+        pairs = np.column_stack([np.indices(near.shape)[0].ravel(), near.ravel()])
+        pairs = pairs[(pairs[:, 1] < len(grey)) & (pairs[:, 0] != pairs[:, 1])]
+        are_copies, difference = _compare(turned, grey, contrast, pairs)
+        copies.append(pairs[are_copies])
+        if not index:
+            frames.append(pairs[difference < _FRAME])
+
+    pairs = _numbered_neighbours(names)
+    numbered = pairs[_compare(grey, grey, contrast, pairs)[1] < _NUMBERED_FRAME]
+    # Names do not join two videos: frame_7_night is no variant of frame_7.
+    variants = _named_after_another(names)
+    variants = variants[~np.isin(variants, numbered).all(axis=1)]
+    return Links(identical, np.concatenate(copies), variants, np.concatenate([numbered, *frames]))
+
+
+def group(count: int, *links: np.ndarray) -> np.ndarray:
+    """For each of `count` images, the number of the group that `links` put it in."""
+    from scipy.sparse import coo_matrix, csgraph
+
+    first, second = np.concatenate(links).T
+    graph = coo_matrix((np.ones(len(first)), (first, second)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def appearances(facts: Sequence[ImageFacts | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Grey thumbnails, and (N, 3) logs of each colour's contrast. Unreadable images are black."""
+    pixels = b"".join(fact.thumbnail if fact else bytes(THUMBNAIL**2) for fact in facts)
+    contrast = np.reshape([fact.contrast if fact else (0, 0, 0) for fact in facts], (-1, 3))
+    grey = np.frombuffer(pixels, dtype=np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
+    return grey, np.log(contrast + 4)  # The offset hides the noise of a channel with no contrast.
+
+
+def orientations(grey: np.ndarray) -> Iterator[np.ndarray]:
+    """The thumbnails as they are, and then in the seven other rotations and mirror images."""
+    for side in (grey, grey.swapaxes(1, 2)):
+        yield from (side, side[:, ::-1], side[:, :, ::-1], side[:, ::-1, ::-1])
+
+
+def sketches(grey: np.ndarray) -> np.ndarray:
+    """(N, SKETCH) random sums of the edges, which are about as far apart as the edges are."""
+    # RandomState's stream never changes, which the marks in checkpoints rely on.
+    weights = np.random.RandomState(0).standard_normal((2 * THUMBNAIL * (THUMBNAIL - 1), SKETCH))
+    weights = (weights / np.sqrt(SKETCH)).astype(np.float32)
+    return np.concatenate([_edges(block) @ weights for block in _blocks(grey)])
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    """One vector of length 1 for each thumbnail. That of a blank image is 0."""
+    levels = grey.astype(np.float32)
+    steps = (np.diff(levels, axis=axis).reshape(-1, THUMBNAIL * (THUMBNAIL - 1)) for axis in (1, 2))
+    edges = np.hstack(list(steps))
+    return edges / np.linalg.norm(edges, axis=1, keepdims=True).clip(1)
+
+
+def _compare(
+    first: np.ndarray, second: np.ndarray, contrast: np.ndarray, pairs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each pair is of copies, and its difference as frames: infinite for other colours."""
+    are_copies, differences = [], []
+    for block in _blocks(pairs):
+        both = np.stack([first[block[:, 0]], second[block[:, 1]]]).astype(np.float32)
+        edges = np.stack([_edges(side) for side in both])
+        difference = 1 - edges.prod(axis=0).sum(axis=1)
+        steps = np.abs(edges)
+        flat_share = (steps < 0.4 * steps.mean(axis=2, keepdims=True)).mean(axis=2)
+        is_plain = flat_share.max(axis=0) > 0.5
+        strictness = np.where(is_plain, _PLAIN, 1)
+        same_colours = strictness * np.ptp(contrast[block], axis=1).max(axis=1) < _FRAME_COLOURS
+        differences.append(np.where(same_colours, strictness * difference, np.inf))
+
+        # The pixels are compared at equal brightness and contrast.
+        spread = both.std(axis=(2, 3), keepdims=True).clip(1)
+        both = (both - both.mean(axis=(2, 3), keepdims=True)) * (spread.min(axis=0) / spread)
+        same_pixels = np.abs(both[0] - both[1]).max(axis=(1, 2)) <= _COPY_LEVELS
+        are_copies.append((difference < _COPY) & same_pixels & (same_colours | ~is_plain))
+    return np.concatenate(are_copies), np.concatenate(differences)
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // 2048 + 1)  # to bound the memory
+
+
+def _numbered_neighbours(names: Sequence[str]) -> np.ndarray:
+    """The pairs that are at most a few places apart in one numbered series."""
     keys = list(map(series_key, names))
-    order = np.array(sorted(range(len(names)), key=keys.__getitem__), dtype=np.int64)
-    pairs, _ = _alike_neighbours(edges, order, np.where(detailed, _FRAME, _PLAIN_FRAME))
-    in_series = np.array([keys[a][0] == keys[b][0] for a, b in pairs.tolist()], dtype=bool)
-    frames = np.concatenate([pairs[in_series], alike])
-    return Links(identical, np.concatenate(copies), _namesakes(names), frames)
+    order = sorted(range(len(names)), key=keys.__getitem__)
+    near = (zip(order, order[gap:], strict=False) for gap in range(1, _NEIGHBOURS + 1))
+    return _pairs([(a, b) for pairs in near for a, b in pairs if keys[a][0] == keys[b][0]])
 
 
-def _search(grey: np.ndarray, sorts: int, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Near copies, and pairs that differ by less than their `limits`, whatever their names.
-
-    Sorted by a random signature, such images mostly fall together. Several sorts find all.
-    """
-    edges, copies, alike = _edges(grey), [], []
-    for seed in range(sorts):
-        order = np.argsort(signatures(grey, seed), kind="stable")
-        pairs, differences = _alike_neighbours(edges, order, limits)
-        near = pairs[differences < _COPY]
-        change = grey[near[:, 0]].astype(np.int16) - grey[near[:, 1]]
-        copies.append(near[np.abs(change).max(axis=(1, 2), initial=0) <= _COPY_LEVELS])
-        alike.append(pairs)
-    return np.concatenate(copies), np.unique(np.sort(np.concatenate(alike)), axis=0)
-
-
-def _standardised(grey: np.ndarray, ramp: np.ndarray) -> np.ndarray:
-    """Each thumbnail at one brightness and contrast, turned so that it best follows `ramp`."""
-    levels = grey - grey.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
-    levels *= 50 / levels.std(axis=(1, 2), keepdims=True).clip(1)
-    down, across = (levels.sum(axis) @ ramp for axis in (2, 1))
-    grey, steep = (levels + 128).clip(0, 255).astype(np.uint8), abs(down) > abs(across)
-    grey[down < 0] = grey[down < 0, ::-1]
-    grey[across < 0] = grey[across < 0, :, ::-1]
-    grey[steep] = grey[steep].swapaxes(1, 2)
-    return grey
-
-
-def _namesakes(names: Sequence[str]) -> np.ndarray:
+def _named_after_another(names: Sequence[str]) -> np.ndarray:
     """Link each image to one whose numbered name it has, with words after or before it."""
     stems = list(map(photo_name, names))
     numbered = (i for i, stem in enumerate(stems) if re.search(r"\d", stem))
@@ -92,16 +150,17 @@ def _namesakes(names: Sequence[str]) -> np.ndarray:
         ends = [stem[cut + 1 :] for cut in cuts if stem[cut + 1 : cut + 2].isalpha()]
         parts = [stem[:cut] for cut in cuts] + ends + [stem] * (".rf." in names[index])
         pairs += [(originals[part], index) for part in parts if part in originals][:1]
-    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+    return _pairs(pairs)
 
 
-def group(count: int, *links: np.ndarray) -> np.ndarray:
-    """For each of `count` images, the number of the group that `links` put it in."""
-    from scipy.sparse import coo_matrix, csgraph
+def _equal(keys: Sequence[Hashable]) -> np.ndarray:
+    """Link each image to the first with its key. None matches nothing."""
+    first: dict[Hashable, int] = {}
+    return _pairs([(first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None])
 
-    first, second = np.concatenate(links).T
-    graph = coo_matrix((np.ones(len(first)), (first, second)), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1]
+
+def _pairs(pairs: list[tuple[int, int]]) -> np.ndarray:
+    return np.array([(a, b) for a, b in pairs if a != b], dtype=np.int64).reshape(-1, 2)
 
 
 def series_key(path: str) -> tuple[list[str], list[int], str]:
@@ -119,54 +178,3 @@ def roboflow_source(path: str) -> str | None:
 def photo_name(path: str) -> str:
     """An image's name without folders, suffix, or what Roboflow and Label Studio add."""
     return _LABEL_STUDIO.sub("", roboflow_source(path) or stem_of(path))
-
-
-def thumbnails(facts: Sequence[ImageFacts | None]) -> np.ndarray:
-    """(N, THUMBNAIL, THUMBNAIL) grey levels. An image that cannot be read is black."""
-    cells = (fact.thumbnail if fact else bytes(THUMBNAIL**2) for fact in facts)
-    return np.frombuffer(b"".join(cells), dtype=np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
-
-
-def signatures(grey: np.ndarray, seed: int = 0) -> np.ndarray:
-    """64 bits for each thumbnail, of which few differ between copies: signs of random sums."""
-    # RandomState's stream is frozen, which the signatures in checkpoints rely on.
-    weights = np.random.RandomState(seed).standard_normal((2 * THUMBNAIL * (THUMBNAIL - 1), 64))
-    blocks = np.array_split(grey, len(grey) // 4096 + 1)
-    bits = np.concatenate([_edges(block) @ weights.astype(np.float32) > 0 for block in blocks])
-    return np.packbits(bits, axis=1).view(">u8").ravel()
-
-
-def _edges(grey: np.ndarray) -> np.ndarray:
-    """Steps between neighbouring cells. Unlike the levels, they tell one sky from another."""
-    levels = grey.astype(np.int16)
-    steps = (np.diff(levels, axis=axis).reshape(-1, THUMBNAIL * (THUMBNAIL - 1)) for axis in (1, 2))
-    return np.hstack(list(steps))
-
-
-def _alike_neighbours(
-    edges: np.ndarray, order: np.ndarray, limits: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs near each other in `order` that differ by under both their `limits`, and how much.
-
-    The difference of a and b is |a - b|^2 / (|a|^2 + |b|^2), so blank images match nothing.
-    """
-    pairs, differences = [np.empty((0, 2), dtype=np.int64)], [np.empty(0)]
-    for start in range(0, len(order), 4096):
-        indices = order[start : start + 4096 + _NEIGHBOURS]
-        block = edges[indices].astype(np.float32)
-        energy = np.einsum("ij,ij->i", block, block)
-        for gap in range(1, _NEIGHBOURS + 1):
-            limit = np.minimum(limits[indices[:-gap]], limits[indices[gap:]])
-            total = energy[:-gap] + energy[gap:]
-            difference = total - 2 * np.einsum("ij,ij->i", block[:-gap], block[gap:])
-            alike = difference < limit * total
-            pairs.append(np.column_stack([indices[:-gap], indices[gap:]])[alike])
-            differences.append(difference[alike] / total[alike])
-    return np.concatenate(pairs), np.concatenate(differences)
-
-
-def _equal(keys: Sequence[Hashable]) -> np.ndarray:
-    """Link each image to the first with its key. None matches nothing."""
-    first: dict[Hashable, int] = {}
-    pairs = [(first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None]
-    return np.array([(a, b) for a, b in pairs if a != b], dtype=np.int64).reshape(-1, 2)

@@ -1,23 +1,25 @@
 """Marks: what a checkpoint stores to recognise its training images, without pixels or names."""
 
-import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from .copies import photo_name, signatures, thumbnails
+from .copies import SKETCH, appearances, orientations, sketches
 from .verify import ImageFacts
 
-# In hexadecimal: a hash of the pixels, a hash of the name, and the thumbnail's signature.
-_MARK = re.compile("([0-9a-f]{16})([0-9a-f]{8})([0-9a-f]{16})")
-_COPY_BITS = 8  # of the signature's 64, how many a resized or recompressed copy may differ in
+_SIZE = SKETCH + 3
+# In hexadecimal: a hash of the pixels, and then a byte for each number of `_descriptions`. In the
+# marks of format 1, which have no "+", 24 digits follow the hash, and are not used.
+_MARK = re.compile(rf"([0-9a-f]{{16}})(?:\+([0-9a-f]{{{2 * _SIZE}}})|[0-9a-f]{{24}})")
+_COPY_DISTANCE = 20  # between the descriptions of an image and a resized or recompressed copy
 
 
 def marks_of(paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> str:
     """The marks of the images that can be read, as one text."""
-    return join_marks("".join(filter(None, _marks(paths, facts))), "")
+    rows = zip(facts, _descriptions(*appearances(facts)), strict=True)
+    marks = (f"{fact.digest[:16]}+{row.tobytes().hex()}" for fact, row in rows if fact)
+    return join_marks("".join(marks), "")
 
 
 def join_marks(first: str, second: str) -> str:
@@ -26,27 +28,25 @@ def join_marks(first: str, second: str) -> str:
 
 
 def is_marked(marks: str, paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> np.ndarray:
-    """A mask of the images that are in `marks`, or are copies of one that is."""
-    digests, looks = set(), defaultdict(list)
-    for digest, name, signature in _MARK.findall(marks):
-        digests.add(digest)
-        looks[name].append(int(signature, 16))
+    """A mask of the images that are in `marks`, or are copies of one that is, under any name."""
+    from scipy.spatial import KDTree
 
-    def is_seen(mark: str) -> bool:
-        digest, name, signature = mark[:16], mark[16:24], int(mark[24:], 16)
-        near = ((signature ^ other).bit_count() <= _COPY_BITS for other in looks.get(name, ()))
-        return digest in digests or (signature != 0 and any(near))  # 0 is a blank image's
-
-    return np.array([bool(mark and is_seen(mark)) for mark in _marks(paths, facts)], dtype=bool)
-
-
-def _marks(paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> list[str | None]:
-    rows = zip(paths, facts, signatures(thumbnails(facts)).tolist(), strict=True)
-    return [
-        f"{fact.digest[:16]}{_name_hash(path)}{signature:016x}" if fact else None
-        for path, fact, signature in rows
-    ]
+    found = _MARK.findall(marks)
+    digests = {digest for digest, _ in found}
+    marked = np.array([bool(fact and fact.digest[:16] in digests) for fact in facts], dtype=bool)
+    stored = bytes.fromhex("".join(description for _, description in found))
+    tree = KDTree(np.frombuffer(stored, dtype=np.int8).reshape(-1, _SIZE))
+    grey, contrast = appearances(facts)
+    has_content = np.ptp(grey, axis=(1, 2)) > 0  # All blank images have the same description.
+    for turned in orientations(grey):
+        rest = np.flatnonzero(has_content & ~marked)
+        described = _descriptions(turned[rest], contrast[rest])
+        marked[rest] = np.isfinite(tree.query(described, distance_upper_bound=_COPY_DISTANCE)[0])
+    return marked
 
 
-def _name_hash(path: str) -> str:
-    return hashlib.sha256(ascii(photo_name(path)).encode()).hexdigest()[:8]
+def _descriptions(grey: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """(N, _SIZE) bytes for the edges and the colours, too few to draw an image from."""
+    brightness = contrast.mean(axis=1, keepdims=True)
+    colours = 200 * (contrast - brightness) + 30 * (brightness - 3)
+    return np.hstack([100 * sketches(grey), colours]).round().clip(-127, 127).astype(np.int8)

@@ -7,7 +7,6 @@ the run's training set. `seen` has a mark for each image that the weights met, i
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
@@ -26,7 +25,7 @@ def trained_on(dataset: Any, earlier: Record | None = None) -> dict[str, Any]:
     for leaf in _leaves(dataset):
         infos = [leaf.get_data_info(index) for index in range(len(leaf))]
         paths = [str(info.get("img_path", "")) for info in infos]
-        facts = facts_of(Path((leaf.data_prefix or {}).get("img") or ""), paths)
+        facts = facts_of(paths)
         marks = join_marks(marks, marks_of(paths, facts))
         for info, path, fact in zip(infos, paths, facts, strict=True):
             objects = sorted(
@@ -85,7 +84,7 @@ def follow_checkpoint(
         if record.get("split_by_name") and _is_named_in(split, record):
             followed[name] = split._replace(part=f"{split.part}-v1")
         else:
-            seen = _seen(split._replace(part="val", keep_in_train=()), record)
+            seen = _seen(split.whole(), record)
             followed[name] = split._replace(keep_in_train=tuple(seen))
     return followed
 
@@ -154,7 +153,7 @@ def _seen(split: Split, record: Record) -> list[str]:
     if not record.get("seen"):
         return []
     data = split.read()
-    marked = is_marked(str(record["seen"]), data.paths, facts_of(split.image_dir, data.paths))
+    marked = is_marked(str(record["seen"]), data.paths, facts_of(data.paths))
     return [image.file_name for image, seen in zip(data.images, marked, strict=True) if seen]
 
 

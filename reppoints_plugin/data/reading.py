@@ -66,12 +66,12 @@ def read_annotations(
         paths = locate_images(images, [image.file_name for image in data.images])
         data = replace(data, paths=tuple(paths))
         if not all(image.size for image in data.images):
-            data = _clipped(data, facts_of(images, paths))
+            data = _clipped(data, facts_of(paths))
     if part is not None:
         if part.endswith("-v1"):
             division = splits.held_out_by_name(whole)
         else:
-            facts = facts_of(images, data.paths)
+            facts = facts_of(data.paths)
             division = splits.divide(whole, tuple(facts), frozenset(keep_in_train))
         data = data.select(division.held_out if part.startswith("val") else ~division.held_out)
         data = replace(data, notes=(*data.notes, *division.notes))

@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import diskcache
@@ -35,23 +34,26 @@ class ImageFacts(NamedTuple):
     contrast: tuple[float, ...]  # the standard deviations of red, green and blue
 
 
-def verify_images(image_dir: Path, paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
+def verify_images(paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
     """For each path, what the image is, or why it cannot be used."""
-    folder = user_cache_path("reppoints", appauthor=False) / "images-3"
-    # One entry holds a whole folder, since a query for each image would be several times slower.
-    key = hashlib.sha256(os.fsencode(image_dir.resolve())).hexdigest()[:24]
+    home = user_cache_path("reppoints", appauthor=False) / "images-3"
     # Of a run's processes, the first decodes, and the others then find its results.
-    with taking_turns(folder / f"{key}.lock"):
-        known: dict[str, tuple[str, tuple]] = {}
-        with suppress(*_CACHE_ERRORS), diskcache.Cache(str(folder)) as cache:
-            known = cache.get(key, {})
-        versions = {path: file_version(path) for path in paths}
-        outcomes: dict[str, ImageFacts | UserError] = {
-            path: ImageFacts._make(known[path][1])
-            for path, version in versions.items()
-            if path in known and known[path][0] == version
-        }
-        pending = [path for path in versions if path not in outcomes]
+    lock = hashlib.sha256(os.fsencode(min(paths, default=""))).hexdigest()[:3]
+    with taking_turns(home / f"{lock}.lock"):
+        # An entry holds a whole folder, since a query for each image would be several times slower.
+        folders = {path: path.rpartition(os.sep)[0] for path in paths}
+        known: dict[str, dict[str, tuple]] = {folder: {} for folder in folders.values()}
+        with suppress(*_CACHE_ERRORS), diskcache.Cache(str(home)) as cache:
+            known = {folder: cache.get(os.fsencode(folder), {}) for folder in known}
+
+        outcomes: dict[str, ImageFacts | UserError] = {}
+        pending = {}
+        for path, folder in folders.items():
+            version, entry = file_version(path), known[folder].get(path)
+            if entry and entry[0] == version:
+                outcomes[path] = ImageFacts._make(entry[1])
+            else:
+                pending[path] = version
         if not pending:
             return outcomes
 
@@ -61,17 +63,18 @@ def verify_images(image_dir: Path, paths: Sequence[str]) -> dict[str, ImageFacts
             for path, outcome in track(inspected, "Checking images", total=len(pending)):
                 outcomes[path] = outcome
                 if isinstance(outcome, ImageFacts):
-                    known[path] = versions[path], tuple(outcome)
+                    known[folders[path]][path] = pending[path], tuple(outcome)
         finally:  # After Ctrl-C too, so that the next run goes on from here.
             pool.shutdown(cancel_futures=True)
-            with suppress(*_CACHE_ERRORS), diskcache.Cache(str(folder)) as cache:
-                cache.set(key, known)
+            with suppress(*_CACHE_ERRORS), diskcache.Cache(str(home)) as cache:
+                for folder in {folders[path] for path in pending}:
+                    cache.set(os.fsencode(folder), known[folder])
         return outcomes
 
 
-def facts_of(image_dir: Path, paths: Sequence[str]) -> list[ImageFacts | None]:
+def facts_of(paths: Sequence[str]) -> list[ImageFacts | None]:
     """The facts of each image, or None where it cannot be read."""
-    outcomes = verify_images(image_dir, paths)
+    outcomes = verify_images(paths)
     return [o if isinstance(o := outcomes[path], ImageFacts) else None for path in paths]
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from data.exports import annotation, write
-from PIL import Image
+from PIL import Image, ImageDraw
 
 
 def photo(seed, shift=0):
@@ -10,6 +10,14 @@ def photo(seed, shift=0):
     cells = np.random.default_rng(seed).integers(0, 256, (8, 20, 3), np.uint8)
     scene = Image.fromarray(cells).resize((160, 48), Image.Resampling.BICUBIC)
     return scene.crop((shift, 0, shift + 64, 48))
+
+
+def product(number):
+    """The same stick on white, in the numbered one of 27 colours."""
+    image = Image.new("RGB", (256, 192), "white")
+    colour = tuple(100 * (number // 3**place % 3) for place in range(3))
+    ImageDraw.Draw(image).line((40, 30, 210, 160), colour, 16)
+    return image
 
 
 def write_photos(root, photos, labels=None, file="labels.json"):

@@ -200,7 +200,7 @@ def test_of_several_processes_only_one_decodes(root, monkeypatch):
     paths = list(map(str, (root / "train").glob("*.png")))
     # Threads stand in for them: each call takes the lock through a file of its own opening.
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: verify.verify_images(root, paths), range(4)))
+        list(pool.map(lambda _: verify.verify_images(paths), range(4)))
     assert sorted(decoded) == sorted(paths)
 
 

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from data.exports import scramble, write
-from data.pictures import names, ordinary, photo, write_photos
+from data.pictures import names, ordinary, photo, product, write_photos
 
 from reppoints_plugin.data.formats.base import read_json
 from reppoints_plugin.data.layout import find_layout
@@ -39,7 +39,7 @@ def families(seed, count):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_group_is_on_two_sides_and_each_keeps_its_side_as_the_set_grows(tmp_path, seed):
     groups = list(families(seed, 60))
-    photos, before = {}, (set(), set())
+    photos, before, at_a_limit = {}, (set(), set()), False
     for added in (groups[:30], groups[30:]):
         photos |= {name: image for group in added for name, image in group.items()}
         train, val = sides(write_photos(tmp_path, photos))
@@ -49,9 +49,10 @@ def test_no_group_is_on_two_sides_and_each_keeps_its_side_as_the_set_grows(tmp_p
             for group in groups
             if group.keys() <= photos.keys()
         )
-        assert before[0] <= train and before[1] <= val
-        before = train, val
-    assert 0.05 < len(val) / len(photos) < 0.4
+        assert 0.1 <= len(val) / len(photos) <= 0.3
+        if not at_a_limit:
+            assert before[0] <= train and before[1] <= val
+        before, at_a_limit = (train, val), not 0.13 < len(val) / len(photos) < 0.27
 
 
 def test_ordinary_photos_form_no_groups_and_keep_their_side_under_other_names(tmp_path):
@@ -98,7 +99,52 @@ def test_one_video_is_cut_once_and_says_so(tmp_path, step):
     for n, image in enumerate(frames.values()):  # With step 0, only this speck moves.
         image.putpixel((n, 0), (255, 0, 255))
     assert sides(write_photos(tmp_path, frames))[1] == {f"f{n}.png" for n in range(16, 20)}
-    assert "one unbroken run" in str(find_layout(tmp_path)["val"].read().notes[0])
+    assert "one unbroken video" in str(find_layout(tmp_path)["val"].read().notes[0])
+
+
+def notes_of(root):
+    return "\n".join(map(str, find_layout(root)["val"].read().notes))
+
+
+def test_products_that_differ_only_in_colour_are_not_grouped(tmp_path):
+    _, val = sides(write_photos(tmp_path, {f"item_{n}.png": product(n) for n in range(20)}))
+    assert 2 <= len(val) <= 6 and not notes_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "forms", [["f{}", "f{}_night", "f{}_rain", "top_f{}"], ["a{}", "b{}", "c{}", "d{}"]]
+)
+@pytest.mark.parametrize("stills", [0, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_of_four_clips_one_is_held_out_whole(tmp_path, forms, stills, seed):
+    clips = [
+        {f"{form.format(n)}.png": photo([seed, 99, clip], n) for n in range(15)}
+        for clip, form in enumerate(forms)
+    ]
+    photos = ordinary(stills, seed) | {
+        name: image for clip in clips for name, image in clip.items()
+    }
+    _, val = sides(write_photos(tmp_path, photos))
+    assert sorted(len(clip.keys() & val) for clip in clips) == [0, 0, 0, 15]
+    assert len(val) <= 0.3 * len(photos) and "held out" not in notes_of(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_share_outside_10_to_30_percent_is_explained(tmp_path, seed):
+    rng = random.Random(seed)
+    lengths = [rng.choice([1, 1, 4, 12]) for _ in range(rng.randint(2, 7))]
+    photos = {
+        f"{'abcdefg'[clip]}{n}.png": photo([seed, clip], n)
+        for clip, length in enumerate(lengths)
+        for n in range(length)
+    }
+    share = len(sides(write_photos(tmp_path, photos))[1]) / len(photos)
+    assert (0.1 <= share <= 0.3) != (
+        f"{share:.0%} and not 10% to 30%, because" in notes_of(tmp_path)
+    )
+    # The first clip trains. If another is of the right size, the share must be right.
+    if any(0.1 <= length / len(photos) <= 0.3 for length in lengths[1:]):
+        assert 0.1 <= share <= 0.3
 
 
 def test_copies_of_one_image_are_too_few(tmp_path):
@@ -132,5 +178,5 @@ def test_real_sets_do_not_chain_into_large_groups(real_data, name):
 
     split = find_layout(real_data / name)["test"]
     paths = split.read().paths
-    links = find_links(paths, facts_of(split.image_dir, paths))
+    links = find_links(paths, facts_of(paths))
     assert np.bincount(group(len(paths), *links)).max() <= 0.1 * len(paths)

@@ -57,7 +57,7 @@ def read(source: Source) -> Stated:
     labels = Collector()
     pairs = _pair_folders(source, labels) if source.path.is_dir() else _pair_listed(source, labels)
     names = yolo_index.class_names(source.path)
-    facts = facts_of(source.image_dir, list(pairs))
+    facts = facts_of(list(pairs))
     for (image, file), fact in zip(pairs.items(), facts, strict=True):
         size = (fact.width, fact.height) if fact else None
         labels.add_image(relative(image, source.image_dir), size)
