@@ -79,18 +79,18 @@ def labels_are_on_raw_image(
     )
 
 
-def decode_image(source: str | Path | Image.Image, frame: int = 0) -> Decoded:
-    """Decode the whole of an image, so that a damaged file is found."""
+def decode_image(source: str | Path | Image.Image, frame: int = 0, smooth: bool = True) -> Decoded:
+    """Decode a whole image, so that a damaged file is found. `smooth` is `_eight_bit`'s."""
     name = _name(source)
     with _explaining(name):
         if isinstance(source, Image.Image):
-            return _decode(source, name)
+            return _decode(source, name, smooth)
         with _opened(name) as image:
             if image is None:
-                return Decoded(_deep_colour(name), 1)
+                return Decoded(_deep_colour(name, smooth), 1)
             if frame:
                 image.seek(frame)
-            return _decode(image, name)
+            return _decode(image, name, smooth)
 
 
 def count_frames(path: str | Path) -> int:
@@ -154,7 +154,7 @@ def _check_size(width: int, height: int) -> None:
         raise Image.DecompressionBombError
 
 
-def _decode(image: Image.Image, name: str) -> Decoded:
+def _decode(image: Image.Image, name: str, smooth: bool) -> Decoded:
     _check_size(*image.size)
     # Only the decoder's arguments, as in "RGB;16B", tell that a colour image has 16 bits.
     decoder = str(getattr(image, "tile", ""))
@@ -162,9 +162,9 @@ def _decode(image: Image.Image, name: str) -> Decoded:
     orientation = _orientation(image)
     image.load()
     if deep_colour and Path(name).is_file() and not image.tell():
-        pixels = _deep_colour(name)
+        pixels = _deep_colour(name, smooth)
     elif image.mode.startswith(("I", "F")):
-        pixels = np.repeat(_eight_bit(np.asarray(image))[..., None], 3, axis=2)
+        pixels = np.repeat(_eight_bit(np.asarray(image), smooth)[..., None], 3, axis=2)
     else:
         pixels = _on_white(image)
     # Asked again, because Pillow turns a TIFF as it loads it, and then drops the tag.
@@ -187,7 +187,7 @@ def _on_white(image: Image.Image) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _deep_colour(path: str) -> np.ndarray:
+def _deep_colour(path: str, smooth: bool) -> np.ndarray:
     """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data nearly black."""
     import cv2
 
@@ -200,15 +200,18 @@ def _deep_colour(path: str) -> np.ndarray:
     _check_size(stored.shape[1], stored.shape[0])
     if stored.ndim == 2:
         stored = np.dstack([stored] * 3)
-    channels = [_eight_bit(stored[..., 2::-1]), _eight_bit(stored[..., 3:])]
+    channels = [_eight_bit(stored[..., 2::-1], smooth), _eight_bit(stored[..., 3:], smooth)]
     return _on_white(Image.fromarray(np.concatenate(channels, axis=2)))
 
 
-def _eight_bit(values: np.ndarray) -> np.ndarray:
+def _eight_bit(values: np.ndarray, smooth: bool) -> np.ndarray:
     """Scale from the usual range that holds the values, or else from their own.
 
-    The scale never jumps, so similar frames of one camera stay similar. No-data values are black,
-    and a few stray pixels do not move the range.
+    No-data values are black, and a few stray pixels do not move the range.
+
+    Args:
+        smooth: Go from one range to the next steadily, so that similar frames stay similar.
+            The hashes of pixels that checkpoints store are defined without this.
     """
     is_float = values.dtype.kind == "f"
     valid = ~np.isin(values, _NO_DATA) & (np.abs(values) < np.float64(1e30))
@@ -222,22 +225,23 @@ def _eight_bit(values: np.ndarray) -> np.ndarray:
         low, high = float(known.min()), float(known.max())
 
     filled = np.where(valid, values, min(low, 0)).astype(np.float64)
-    white, misfit = _usual_range(low, high, is_float)
+    white, misfit = _usual_range(low, high, is_float, smooth)
     if not (is_float or misfit):
         return (filled * 256 // white).clip(0, 255).astype(np.uint8)
     # Values that miss the usual range by a quarter of it use their own. Nearer ones use a mix.
-    own = min(4 * misfit, 1)
+    own = min(4 * misfit, 1) if smooth else float(misfit > 0)
     black, white = own * low, own * high + (1 - own) * white
     return ((filled - black) * (255 / (white - black or 1))).clip(0, 255).round().astype(np.uint8)
 
 
-def _usual_range(low: float, high: float, is_float: bool) -> tuple[float, float]:
+def _usual_range(low: float, high: float, is_float: bool, smooth: bool) -> tuple[float, float]:
     """The top of the nearest usual range from 0, and by what share of it the values miss it."""
     if is_float and high < 16:
         return 1, max(0, -low - 0.05, high - 1.05)
     if is_float:
         return 255, max(0, -low - 1, high - 256, 127 - high) / 255
     # 8, 10, 12, 14 or 16 bits. Past the end of one, the top rises steadily to that of the next.
-    passed = max((2**bits for bits in (8, 10, 12, 14) if high > 2**bits), default=0)
-    top = passed * min((high / passed) ** 3, 4) if passed else 256
+    passed = max((2**bits for bits in (8, 10, 12, 14) if high >= 2**bits), default=0)
+    growth = min((high / passed) ** 3, 4) if smooth and passed else 4
+    top = passed * growth or 256
     return top, max(0, -low, high - top) / top

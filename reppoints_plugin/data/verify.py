@@ -80,7 +80,7 @@ def facts_of(paths: Sequence[str]) -> list[ImageFacts | None]:
 
 def _inspect(path: str) -> ImageFacts | UserError:
     try:
-        image = decode_image(path)
+        image = decode_image(path, smooth=False)
     except UserError as error:
         return type(error)(str(error))  # A new one: the traceback would keep the pixels alive.
     digest = hashlib.sha256(image.pixels.tobytes()).hexdigest()[:24]

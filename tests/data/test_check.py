@@ -84,7 +84,7 @@ def test_only_changed_images_are_decoded_again(root, monkeypatch):
     before = sorted(root.rglob("*"))
     first = check(root).summary()
     decoded, decode = [], verify.decode_image
-    monkeypatch.setattr(verify, "decode_image", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(verify, "decode_image", lambda p, **k: decoded.append(p) or decode(p, **k))
     Image.new("RGB", (64, 48)).save(root / "val/c.png")
     assert check(root).summary() == first
     assert decoded == [str(root / "val/c.png")]
@@ -196,7 +196,7 @@ def test_names_are_not_markup_or_control_codes(root):
 
 def test_of_several_processes_only_one_decodes(root, monkeypatch):
     decoded, decode = [], verify.decode_image
-    monkeypatch.setattr(verify, "decode_image", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(verify, "decode_image", lambda p, **k: decoded.append(p) or decode(p, **k))
     paths = list(map(str, (root / "train").glob("*.png")))
     # Threads stand in for them: each call takes the lock through a file of its own opening.
     with ThreadPoolExecutor(4) as pool:

@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import struct
 import warnings
 import zlib
@@ -11,6 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from reppoints_plugin.data.images import count_frames, read_image
+from reppoints_plugin.data.verify import facts_of
 from reppoints_plugin.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -93,6 +95,13 @@ def test_background_does_not_jump_as_one_patch_changes(dtype, background, peaks)
 def test_camera_that_uses_its_range_keeps_the_high_8_bits(bits, used):
     values = np.linspace(0, used * (2**bits - 1), 100).astype(np.uint16).reshape(10, 10)
     assert_array_equal(read_image(Image.fromarray(values))[..., 0], values >> (bits - 8))
+
+
+def test_hash_that_checkpoints_store_is_of_the_high_8_bits_also_between_two_ranges(tmp_path):
+    values = np.linspace(0, 4100, 100).astype(np.uint16).reshape(10, 10)
+    cv2.imwrite(path := str(tmp_path / "a.png"), values)
+    of_14_bits = np.repeat((values >> 6).astype(np.uint8), 3)
+    assert facts_of([path])[0].digest == hashlib.sha256(of_14_bits.tobytes()).hexdigest()[:24]
 
 
 def test_float_and_signed_images_are_scaled():
