@@ -6,19 +6,22 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from .. import geometry
 from ..errors import UserError
-from ..files import atomic_write, encode_json, is_output
+from ..files import atomic_write, check_outputs, encode_json, is_output
 
 CLASSES = ("ellipse", "triangle", "star")
 PAIR_CLASSES = ("ellipse", "rectangle", "diamond")
+ORIENTED_CLASSES = ("ellipse", "rectangle", "arrow")
 
 _REFERENCE_SIZE = 160  # Lengths below are for images of this size, and scale with it.
 _SUPERSAMPLING = 4
@@ -36,19 +39,41 @@ class _Shape(NamedTuple):
         return np.concatenate([self.outline.min(axis=0), self.outline.max(axis=0)])
 
 
+class _Picture(NamedTuple):
+    split: str
+    number: int  # in its split, from 1
+    size: list[int]  # width, height
+    png: bytes
+    shapes: list[_Shape]
+
+    @property
+    def stem(self) -> str:
+        return f"{self.split}_{self.number:04}"
+
+
 # Makes shapes that are placed together: centred on the origin, in the order they are painted.
 _MakeGroup = Callable[[np.random.Generator], list[_Shape]]
 
 
 def write_shapes(
-    root: Path, seed: int = 0, train: int = 320, val: int = 48, test: int = 48, size: int = 160
+    root: Path,
+    seed: int = 0,
+    train: int = 320,
+    val: int = 48,
+    test: int = 48,
+    size: int = 160,
+    oriented: bool = False,
 ) -> None:
     """Write images of one to four separate shapes, whose colour says nothing of their class.
 
     `root` gets `images/` and `annotations/{train,val,test}.json`. `size` is the longer side.
+    With `oriented`, the shapes have rotated boxes, and each split's folder has DOTA's layout.
     """
     counts = {"train": train, "val": val, "test": test}
-    _write(Path(root), seed, counts, size, CLASSES, _single, most_groups=4)
+    if oriented:
+        _write_dota(Path(root), _images(seed, counts, size, _long_shape, most_groups=4))
+    else:
+        _write_coco(Path(root), CLASSES, _images(seed, counts, size, _single, most_groups=4))
 
 
 def write_pairs(
@@ -60,7 +85,7 @@ def write_pairs(
     large one. Their boxes overlap with an IoU below 0.5, so NMS can keep both.
     """
     counts = {"train": train, "val": val, "test": test}
-    _write(Path(root), seed, counts, size, PAIR_CLASSES, _pair, most_groups=2)
+    _write_coco(Path(root), PAIR_CLASSES, _images(seed, counts, size, _pair, most_groups=2))
 
 
 def _single(rng: np.random.Generator) -> list[_Shape]:
@@ -70,13 +95,28 @@ def _single(rng: np.random.Generator) -> list[_Shape]:
         _polygon(3) * [1, rng.uniform(0.85, 1.15)],
         _polygon(10) * np.tile([1, 0.45], 5)[:, None],
     )[label]
-    angle = rng.uniform(0, 2 * math.pi)
-    cos, sin = math.cos(angle), math.sin(angle)
-    outline = outline @ np.array([[cos, sin], [-sin, cos]])
+    outline = _rotated(outline, rng.uniform(0, 2 * math.pi))
     extent = np.ptp(outline, axis=0)
     # Even on a log scale: small shapes are the more common, so that several fit in an image.
     length = math.exp(rng.uniform(math.log(32), math.log(80)))
     return [_Shape(label, _fit(outline, extent * length / extent.max()), rng.random())]
+
+
+def _long_shape(rng: np.random.Generator) -> list[_Shape]:
+    """A shape whose least rectangle is plain to see. A rectangle may also be a square."""
+    label = int(rng.integers(len(ORIENTED_CLASSES)))
+    arrow = np.array([[0, 0], [2, 0], [3, 1], [2, 2], [0, 2], [1, 1]])
+    outline = (_polygon(64, start=math.pi / 64), _polygon(4, start=math.pi / 4), arrow)[label]
+    length = math.exp(rng.uniform(math.log(36), math.log(80)))
+    extent = length * np.array([1, rng.uniform(0.3, 1 if label == 1 else 0.5)])
+    return [
+        _Shape(label, _rotated(_fit(outline, extent), rng.uniform(0, 2 * math.pi)), rng.random())
+    ]
+
+
+def _rotated(outline: np.ndarray, angle: float) -> np.ndarray:
+    cos, sin = math.cos(angle), math.sin(angle)
+    return outline @ np.array([[cos, sin], [-sin, cos]])
 
 
 def _pair(rng: np.random.Generator) -> list[_Shape]:
@@ -118,7 +158,7 @@ def _scene(
     taken: list[tuple[np.ndarray, np.ndarray]] = []
     for _ in range(groups * _ATTEMPTS):
         group = make_group(rng)
-        reach = np.max([shape.box[2:] for shape in group], axis=0) * zoom + gap
+        reach = np.max([abs(shape.outline).max(axis=0) for shape in group], axis=0) * zoom + gap
         centre = rng.uniform(reach, canvas - reach).round(2)
         if all((np.abs(centre - other) > reach + its_reach).any() for other, its_reach in taken):
             taken.append((centre, reach))
@@ -145,37 +185,53 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue % 1, saturation, value))
 
 
-def _write(
-    root: Path,
-    seed: int,
-    counts: dict[str, int],
-    size: int,
-    classes: tuple[str, ...],
-    make_group: _MakeGroup,
-    most_groups: int,
-) -> None:
-    categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
-    files: dict[Path, bytes] = {}
+def _images(
+    seed: int, counts: dict[str, int], size: int, make_group: _MakeGroup, most_groups: int
+) -> Iterator[_Picture]:
     for stream, (split, count) in enumerate(counts.items()):
         rng = np.random.default_rng([seed, stream])
+        for number in range(1, count + 1):
+            canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
+            shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
+            (width, height), png = canvas.tolist(), io.BytesIO()
+            _paint(rng, width, height, shapes).save(png, "PNG", compress_level=1)
+            yield _Picture(split, number, [width, height], png.getvalue(), shapes)
+
+
+def _write_dota(root: Path, pictures: Iterator[_Picture]) -> None:
+    files = {}
+    for picture in pictures:
+        lines = []
+        for shape in picture.shapes:
+            corners = " ".join(f"{value:.2f}" for value in geometry.least_rectangle(shape.outline))
+            lines.append(f"{corners} {ORIENTED_CLASSES[shape.label]} 0\n")
+        files[root / picture.split / "images" / f"{picture.stem}.png"] = picture.png
+        files[root / picture.split / "labelTxt" / f"{picture.stem}.txt"] = "".join(lines).encode()
+    check_outputs(files, _OWNER)
+    for earlier in [path for path in root.glob("*/*/*") if is_output(path, _OWNER)]:
+        earlier.unlink()
+    for path, data in files.items():
+        with atomic_write(path, _OWNER) as file:
+            file.write(data)
+
+
+def _write_coco(root: Path, classes: tuple[str, ...], pictures: Iterator[_Picture]) -> None:
+    categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
+    files: dict[Path, bytes] = {}
+    for split, of_split in groupby(pictures, lambda picture: picture.split):
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         hashes = {}
-        for image_id in range(1, count + 1):
-            canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
-            width, height = canvas.tolist()
-            shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
-            name, png = f"{split}_{image_id:04}.png", io.BytesIO()
-            _paint(rng, width, height, shapes).save(png, "PNG", compress_level=1)
-            files[root / "images" / name] = png.getvalue()
-            hashes[name] = zlib.crc32(png.getvalue())
-            images.append({"id": image_id, "file_name": name, "width": width, "height": height})
-            for shape in shapes:
-                annotations.append(_annotation(len(annotations) + 1, image_id, shape))
-        if count:
-            content = dict(images=images, annotations=annotations, categories=categories)
-            labels = encode_json(dict(info=dict(crc32=hashes), **content)) + b"\n"
-            files[root / "annotations" / f"{split}.json"] = labels
+        for picture in of_split:
+            name, (width, height) = f"{picture.stem}.png", picture.size
+            files[root / "images" / name] = picture.png
+            hashes[name] = zlib.crc32(picture.png)
+            images.append(dict(id=picture.number, file_name=name, width=width, height=height))
+            for shape in picture.shapes:
+                annotations.append(_annotation(len(annotations) + 1, picture.number, shape))
+        content = dict(images=images, annotations=annotations, categories=categories)
+        labels = encode_json(dict(info=dict(crc32=hashes), **content)) + b"\n"
+        files[root / "annotations" / f"{split}.json"] = labels
     _replace_generated(files)
 
 

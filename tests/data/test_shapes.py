@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reppoints_plugin import geometry
 from reppoints_plugin.data.check import check_data
 from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.data.shapes import write_pairs, write_shapes
@@ -86,3 +87,25 @@ def test_file_that_the_user_changed_is_kept(tmp_path, with_ledger, name):
     with pytest.raises(UserError, match="another file is already there"):
         write_shapes(tmp_path, seed=1, train=2, val=0, test=0)
     assert files_in(tmp_path) == before
+
+
+def test_oriented_boxes_fit_the_painted_shapes_and_replace_an_earlier_set(tmp_path):
+    write_shapes(tmp_path, seed=1, train=14, val=1, test=1, oriented=True)
+    write_shapes(tmp_path, train=12, val=2, test=0, oriented=True)
+    assert len(files_in(tmp_path)) == 2 * 14
+    names, tilted = set(), 0
+    for labels in (tmp_path / "train/labelTxt").glob("*.txt"):
+        with Image.open(tmp_path / "train/images" / f"{labels.stem}.png") as image:
+            pixels = np.argwhere(np.asarray(image.convert("HSV"))[..., 1] > 70)[:, ::-1] + 0.5
+        covered = np.zeros(len(pixels), bool)
+        for *corners, name, _ in map(str.split, labels.read_text().splitlines()):
+            box = np.array(corners, float)
+            sides = geometry.sides(box)
+            offsets = (geometry.to_box_frame(pixels, box) - 0.5) * sides
+            own = (np.abs(offsets) < sides / 2 + 1).all(axis=1)
+            np.testing.assert_allclose(np.ptp(offsets[own], axis=0), sides, atol=2)
+            covered |= own
+            names.add(name)
+            tilted += geometry.areas(geometry.hulls(box)) > 1.5 * geometry.areas(box)
+        assert covered.all()
+    assert names == {"ellipse", "rectangle", "arrow"} and tilted > 10
