@@ -37,6 +37,17 @@ class Objects(NamedTuple):
         return Objects(*(column[selection] for column in self))
 
 
+class Origin(NamedTuple):
+    """What labels were read from. Given the first four, `read_labels` reads them again."""
+
+    ann_file: Path  # or a folder, in formats with a file for each image
+    image_dir: Path
+    label_format: str
+    subset: str | None
+    names_file: Path | None = None  # gave the class names, if another file did
+    split_file: Path | None = None  # gave the split's images, if another file did
+
+
 @dataclass(frozen=True, eq=False)
 class Annotations:
     """Clean labels. Images are sorted by name and objects by image and box, whatever their ids."""
@@ -48,6 +59,7 @@ class Annotations:
     objects: Objects
     notes: tuple[Note, ...]  # on the whole file, also when this is a part of it
     paths: tuple[str, ...] = ()  # of `images`, where their folder is known
+    origins: tuple[Origin, ...] = ()  # one for each set that these labels come from
 
     def objects_in(self, image: int) -> Objects:
         start, stop = self.objects.images.searchsorted([image, image + 1])

@@ -3,7 +3,6 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from .copies import find_links, group
 from .images import MissingImage, labels_are_on_raw_image
 from .layout import Split
 from .notes import Note, listing, note
-from .paths import is_drawing, relative, walk_images
 from .report import CheckedSplit, Report
 from .verify import ImageFacts, verify_images
 
@@ -55,7 +53,7 @@ def check_data(
         checked[name] = CheckedSplit(split, data, notes)
 
     notes = [finding for split in splits.values() for finding in split.notes]
-    notes += _unlisted_images(splits, facts) + _leaks(checked, facts) + _class_notes(checked)
+    notes += _leaks(checked, facts) + _class_notes(checked)
     return Report(tuple(classes), checked, notes, advice[0])
 
 
@@ -149,17 +147,6 @@ def _labelled_twice(data: Annotations) -> list[Note]:
     rows = np.column_stack([objects.images, objects.labels, objects.boxes])
     copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
     return note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
-
-
-def _unlisted_images(splits: Mapping[str, Split], listed: Mapping[str, ImageFacts]) -> list[Note]:
-    used = set(map(os.path.normpath, listed))
-    names: dict[str, str] = {}
-    for split in splits.values():
-        folder = split.image_dir.absolute()
-        if not split.shares_images and split.image_dir != Path():
-            unused = (path for path in walk_images(folder) if os.path.normpath(path) not in used)
-            names |= {p: relative(p, folder.parent) for p in unused if not is_drawing(p)}
-    return note("images that the labels do not list, not used", list(names.values()))
 
 
 def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts]) -> list[Note]:

@@ -1,5 +1,6 @@
 """Matching the classes of a data set, by name, with a model's."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -71,8 +72,8 @@ def match_classes(path: Path, names: Sequence[str], classes: Sequence[str]) -> l
 
 
 def tidy(name: object) -> str:
-    """A name without outer spaces, and with accents in one form: macOS writes them apart."""
-    return unicodedata.normalize("NFC", str(name)).strip()
+    """A name with plain spaces, none at its ends, and its accents in one Unicode form."""
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", str(name))).strip()
 
 
 def _loose(name: str) -> str:

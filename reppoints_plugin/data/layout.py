@@ -1,8 +1,13 @@
-"""Find the format, the splits and the images of a data set."""
+"""Turn what `--data` names into splits.
+
+Each format finds its label files, and the split that their names spell. This module picks one
+source for each split and one format, or refuses. Then it accounts for the files that are left.
+"""
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +15,179 @@ import numpy as np
 
 from ..errors import UserError
 from .annotations import Annotations
-from .folder import Folder, role_of
+from .folder import Folder
 from .formats import FORMATS
-from .formats.base import Found
+from .formats.base import Found, Source
+from .labels import format_names, read_labels, read_source
 from .notes import Note, listing, note
-from .paths import is_drawing, is_image, relative
 from .reading import read_annotations
+from .unused import LABEL_SUFFIXES, unused_files
 
-_ROLES = ("train", "val", "test")
-_IGNORED = ""  # in place of the class of a crowd or a difficult object
+__all__ = ["Layout", "read_labels", "read_layout"]
+
+
+class Layout(NamedTuple):
+    splits: dict[str, Annotations]  # among 'train', 'val' and 'test', as the files give them
+    notes: list[Note]  # on the images and label files that no split uses
+
+
+class _Reading(NamedTuple):
+    """A data set as one format reads it."""
+
+    splits: dict[str, Annotations]
+    files: list[str]  # that gave the splits
+    passed_over: dict[str, str]  # for the paths of other sources, the reason
+    notes: list[Note]
+
+
+def read_layout(
+    root: str | Path, images: str | Path | None = None, label_format: str | None = None
+) -> Layout:
+    """Read the data set in the folder `root`, or in one label file.
+
+    Args:
+        images: Where the images are, if they cannot be found from the labels.
+        label_format: The key in `FORMATS` to read, where `root` holds several formats.
+    """
+    given = Path(root).expanduser().resolve()
+    if not given.exists():
+        raise UserError(f"{given}: no such folder. Give the folder that holds images and labels.")
+    image_dir = Path(images).expanduser().resolve() if images else None
+    if image_dir and not image_dir.is_dir():
+        raise UserError(f"{image_dir}: no such folder. Give --images the folder of the images.")
+    folder, formats = Folder(given, image_dir), format_names(given, label_format)
+
+    found = {name: own for name in formats if (own := FORMATS[name].find(folder))}
+    if not found:
+        raise _no_labels(folder, formats)
+    splits, files, passed_over, notes = _one_format(folder, found)
+    used = [*files, *(path for data in splits.values() for path in data.paths)]
+    return Layout(splits, notes + unused_files(folder, used, passed_over))
+
+
+def _one_format(folder: Folder, found: dict[str, list[Found]]) -> _Reading:
+    """Of formats that hold the same boxes, the one with the most splits."""
+    if len(found) == 1:
+        return _read_format(folder, *found.popitem())
+    places = (
+        f"{FORMATS[name].TITLE} in {listing([_title(folder, f.source) for f in own], 3)}"
+        for name, own in found.items()
+    )
+    holds = f"{folder.root} holds labels as {' and as '.join(places)}"
+    fix = f"Choose one with --label-format {' or '.join(found)}."
+    try:
+        readings = [_read_format(folder, name, own) for name, own in found.items()]
+    except UserError as error:  # The format that can be read may be the older one.
+        raise UserError(f"{error}\n{holds}. {fix}") from None
+
+    boxes = [_boxes_by_image(reading) for reading in readings]
+    best = max(range(len(boxes)), key=lambda i: (bool(boxes[i]), len(readings[i].splits)))
+    for other, own in zip(readings, boxes, strict=True):
+        if own and (image := _first_difference(boxes[best], own)):
+            raise UserError(f"{holds}, and they first differ on {image}. {fix}")
+        reason = "files with the same labels in another format" if own else "files with no boxes"
+        readings[best].passed_over.update(dict.fromkeys(other.files, f"{reason}, not used"))
+    return readings[best]
+
+
+def _read_format(folder: Folder, label_format: str, found: list[Found]) -> _Reading:
+    read = cache(partial(read_source, label_format))
+    sources, unnamed = _one_source_each(folder, found, lambda source: read(source)[0])
+    # Tools that need every list are often given the same one for each.
+    repeats = [
+        role
+        for role in ("val", "test")
+        if label_format in ("voc", "yolo")
+        and {role, "train"} <= sources.keys()
+        and read(sources[role])[0].paths == read(sources["train"])[0].paths
+    ]
+    reason = "labels not used, as their names do not say train, val or test"
+    notes = list(dict.fromkeys(finding for own in found for finding in own.notes))
+    # A subset has no file of its own to be counted.
+    notes += note(reason, [_title(folder, source) for source in unnamed if source.subset])
+    return _Reading(
+        splits={role: read(source)[0] for role, source in sources.items() if role not in repeats},
+        files=[file for source in sources.values() for file in read(source)[1]],
+        passed_over={str(source.path): reason for source in unnamed if not source.subset},
+        notes=notes + note("splits that repeat train, not used", repeats),
+    )
+
+
+def _one_source_each(
+    folder: Folder, found: list[Found], read: Callable[[Source], Annotations]
+) -> tuple[dict[str, Source], list[Source]]:
+    """The source of each split, and the sources that are left over."""
+    by_role: dict[str | None, list[Source]] = defaultdict(list)
+    for source, role, _ in found:
+        by_role[role].append(source)
+    if "val" not in by_role and "eval" in by_role:
+        by_role["val"] = by_role.pop("eval")
+    # Labels whose name spells no split are the training set only if there is no other. Beside
+    # one, they may be the set before it was divided, or images that are still being labelled.
+    if None in by_role and "train" not in by_role:
+        unnamed = by_role.pop(None)
+        others = [s for sources in by_role.values() for s in sources]
+        overlapping = [s for s in others if set(read(s).paths) & set(read(unnamed[0]).paths)]
+        by_role["train"] = unnamed + overlapping
+    left_over = by_role.pop(None, []) + by_role.pop("eval", [])
+    for role, sources in by_role.items():
+        if len(sources) > 1:
+            raise UserError(
+                f"{folder.root}: more than one file could be the {role} split: "
+                f"{listing([_title(folder, source) for source in sources])}. Keep one file for "
+                "each split, with train, val or test in its name, or give the path of one file."
+            )
+    return {r: by_role[r][0] for r in ("train", "val", "test") if r in by_role}, left_over
+
+
+def _title(folder: Folder, source: Source) -> str:
+    name = folder.name_of(source.path)
+    return f"{name} ({source.subset})" if source.subset else name
+
+
+def _boxes_by_image(reading: _Reading) -> dict[str, dict[str | None, list[np.ndarray]]]:
+    """For each image's name and each class, the boxes. The class of a crowd is None."""
+    boxes: dict[str, dict[str | None, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for data in reading.splits.values():
+        for image, label, box, _, crowd in zip(*data.objects, strict=True):
+            name = None if crowd else data.classes[label]
+            boxes[os.path.basename(data.paths[image])][name].append(box)
+    return boxes
+
+
+def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    for image in sorted(first.keys() | second.keys()):
+        own, other = first.get(image, {}), second.get(image, {})
+        if None in own or None in other:  # Some converters drop crowds, and some do not.
+            continue
+        if {k: len(v) for k, v in own.items()} != {k: len(v) for k, v in other.items()}:
+            return image
+        # Converters round, and count pixels from 0 or from 1.
+        if any(np.abs(np.sort(own[k], 0) - np.sort(other[k], 0)).max() > 2 for k in own):
+            return image
+    return None
+
+
+def _no_labels(folder: Folder, formats: list[str]) -> UserError:
+    titles = ", ".join(FORMATS[name].TITLE for name in formats)
+    if folder.given.is_file():
+        return UserError(
+            f"{folder.given}: not a folder, or a file with the labels of a whole split "
+            f"({titles}). Give the folder that holds images and labels, unpacked."
+        )
+    if folder.our_sets:
+        return UserError(
+            f"{folder.root}: its only labels are in {listing(folder.our_sets)}, which reppoints "
+            "wrote. To use those, give that folder itself."
+        )
+    if files := [folder.name_of(file) for file in folder.ending(*LABEL_SUFFIXES)]:
+        return UserError(
+            f"{folder.root}: no boxes for its images are in {listing(files, 3)}. Export the labels "
+            f"as one of: {titles}. If their images lie elsewhere, give --images DIR."
+        )
+    return UserError(
+        f"{folder.root}: it holds no label file. Export the labels as one of: {titles}."
+    )
 
 
 class Split(NamedTuple):
@@ -31,7 +200,6 @@ class Split(NamedTuple):
     subset: str | None = None
     keep_in_train: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()  # on what lies beside it and is not used
-    shares_images: bool = False  # with a split that is not being read
 
     @classmethod
     def of_dataset(cls, config: Mapping[str, Any]) -> "Split":
@@ -72,8 +240,8 @@ class Split(NamedTuple):
         return self._replace(part=None, keep_in_train=())
 
     def alone(self) -> "Split":
-        """As read without the other splits, whose images it may then lie among."""
-        return self._replace(shares_images=not role_of("", *self.image_dir.parts[-2:]))
+        """As read without the other splits."""
+        return self
 
     @property
     def title(self) -> str:
@@ -81,154 +249,11 @@ class Split(NamedTuple):
 
 
 def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str, Split]:
-    """The splits under `root`, among 'train', 'val' and 'test'. `root` may also be one file.
-
-    Training data that comes without validation data is divided; a test split is never used so.
-
-    Args:
-        images: Where the images are, if they cannot be found from the labels.
-    """
-    given = Path(root).expanduser().resolve()
-    if not given.exists():
-        raise UserError(f"{given}: no such folder. Give the folder that holds images and labels.")
-    image_dir = Path(images).expanduser().resolve() if images else None
-    if image_dir and not image_dir.is_dir():
-        raise UserError(f"{image_dir}: no such folder. Give --images the folder of the images.")
-    folder = Folder(given, image_dir)
-    found = {name: module.find(folder) for name, module in FORMATS.items()}
-    splits, notes = _choose_format(folder, {name: own for name, own in found.items() if own})
-    notes += _unreached_images(folder, splits)
-    splits = {role: s._replace(notes=(*s.notes, *notes)) for role, s in splits.items()}
+    """Where the splits of `read_layout` are. Training data without validation data is divided."""
+    layout, splits = read_layout(root, images), {}
+    for role, data in layout.splits.items():
+        ann_file, image_dir, label_format, subset, _, _ = data.origins[0]
+        splits[role] = Split(ann_file, image_dir, None, label_format, subset, (), (*layout.notes,))
     if "train" in splits and "val" not in splits:
         splits |= {part: splits["train"]._replace(part=part) for part in ("train", "val")}
-    return {role: splits[role] for role in _ROLES if role in splits}
-
-
-def _assign_roles(folder: Folder, label_format: str, found: list[Found]) -> dict[str, Split]:
-    by_role = defaultdict(list)
-    for (path, image_dir, subset), role, own in found:
-        by_role[role].append(Split(path, image_dir, None, label_format, subset, notes=own))
-    if "val" not in by_role and "eval" in by_role:
-        by_role["val"] = by_role.pop("eval")
-    # Beside a training set, labels with no split in their name may be the set before it was
-    # divided, or images that are still being labelled.
-    unnamed = by_role.pop(None, [])
-    if unnamed and "train" not in by_role:
-        others = [split for splits in by_role.values() for split in splits]
-        if len(unnamed) > 1 or any(_shared(unnamed[0], other) for other in others):
-            raise _ambiguous(folder, "the training labels", unnamed + others)
-        by_role["train"], unnamed = unnamed, []
-    unused = [_name(folder, split) for split in unnamed + by_role.pop("eval", [])]
-    what = "labels not used, as their names do not say train, val or test"
-    notes = [Note(what, len(unused), tuple(unused))] if unused else []
-    for role, candidates in by_role.items():
-        if len(candidates) > 1:
-            raise _ambiguous(folder, f"the {role} split", candidates)
-    splits = {role: split for role, (split,) in by_role.items() if role}
-    # Tools that need every list are often given the same one for each.
-    if "train" in splits and label_format in ("voc", "yolo"):
-        repeated = [r for r in splits if r != "train" and _repeats(splits[r], splits["train"])]
-        splits = {role: split for role, split in splits.items() if role not in repeated}
-        notes += note("splits that repeat train, not used", repeated)
-    return {role: split._replace(notes=(*split.notes, *notes)) for role, split in splits.items()}
-
-
-def _repeats(first: Split, second: Split) -> bool:
-    return first.image_dir == second.image_dir and first.read().paths == second.read().paths
-
-
-def _shared(first: Split, second: Split) -> bool:
-    return not set(first.read().paths).isdisjoint(second.read().paths)
-
-
-def _name(folder: Folder, split: Split) -> str:
-    return relative(split.title, folder.root)
-
-
-def _ambiguous(folder: Folder, role: str, candidates: list[Split]) -> UserError:
-    return UserError(
-        f"{folder.root}: more than one file could be {role}: "
-        f"{listing([_name(folder, split) for split in candidates])}. Keep one file for each "
-        "split, with train, val or test in its name, or give the path of one file."
-    )
-
-
-def _choose_format(
-    folder: Folder, found: dict[str, list[Found]]
-) -> tuple[dict[str, Split], list[Note]]:
-    """Of formats that hold the same boxes, the one with the most splits."""
-    layouts, boxes, titles = {}, {}, {}
-    for name, own in found.items():
-        places = dict.fromkeys(relative(str(source.path), folder.root) for source, _, _ in own)
-        titles[name] = f"{FORMATS[name].TITLE} in {listing(list(places), 3)}"
-    fix = "Give the path of the one to use, or move the other away."
-    for name, own in found.items():
-        try:
-            layouts[name] = _assign_roles(folder, name, own)
-            boxes[name] = _boxes_by_image(layouts[name]) if len(found) > 1 else {}
-        except UserError as error:
-            if len(found) == 1:
-                raise
-            # The format that can be read may be the older one.
-            both = " and as ".join(titles.values())
-            raise UserError(f"{error}\n{folder.root} holds labels as {both}. {fix}") from None
-    if not layouts:
-        raise _no_labels(folder)
-
-    chosen = max(layouts, key=lambda name: (bool(boxes[name]), len(layouts[name])))
-    others = [name for name in layouts if name != chosen and boxes[name]]
-    for name in others:
-        if image := _first_difference(boxes[chosen], boxes[name]):
-            raise UserError(
-                f"{folder.root}: it holds labels as {titles[chosen]} and as {titles[name]}, "
-                f"and they disagree, first on {image}. {fix}"
-            )
-    notes = note("the same labels in another format, not used", [titles[n] for n in others])
-    empty = [titles[name] for name in layouts if name != chosen and name not in others]
-    return layouts[chosen], notes + note("labels with no boxes, not used", empty)
-
-
-def _boxes_by_image(splits: Mapping[str, Split]) -> dict[str, dict[str, list[np.ndarray]]]:
-    """For each image's name and each class, the boxes."""
-    boxes: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
-    for split in splits.values():
-        data = split.read()
-        for image, label, box, _, crowd in zip(*data.objects, strict=True):
-            name = _IGNORED if crowd else data.classes[label]
-            boxes[os.path.basename(data.paths[image])][name].append(box)
-    return boxes
-
-
-def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    for image in sorted(first.keys() | second.keys()):
-        own, other = first.get(image, {}), second.get(image, {})
-        if _IGNORED in own or _IGNORED in other:  # Some converters drop those, and some do not.
-            continue
-        if {k: len(v) for k, v in own.items()} != {k: len(v) for k, v in other.items()}:
-            return image
-        # Converters round, and count pixels from 0 or from 1.
-        if any(np.abs(np.sort(own[k], 0) - np.sort(other[k], 0)).max() > 2 for k in own):
-            return image
-    return None
-
-
-def _no_labels(folder: Folder) -> UserError:
-    if folder.given.is_file():
-        return UserError(
-            f"{folder.given}: not a folder, or a file with the labels of a whole split. "
-            "Give the folder that holds images and labels, unpacked."
-        )
-    files = [os.path.basename(f) for f in folder.ending(".json", ".xml", ".txt", ".csv", ".yaml")]
-    seen = f"no boxes are in {listing(files, 3)}" if files else "it holds no label file"
-    titles = ", ".join(module.TITLE for module in FORMATS.values())
-    return UserError(f"{folder.root}: {seen}. Export the labels as one of: {titles}.")
-
-
-def _unreached_images(folder: Folder, splits: Mapping[str, Split]) -> list[Note]:
-    """Images under no split's folder. `check_data` counts those under one that it does not list."""
-    reached = tuple(os.path.join(split.image_dir, "") for split in splits.values())
-    if not any(split.image_dir.is_relative_to(folder.root) for split in splits.values()):
-        return []
-    outside = (file for file in folder.files if is_image(file) and not file.startswith(reached))
-    names = [relative(file, folder.root) for file in outside if not is_drawing(file)]
-    return note("images in folders that no split reads, not used", names)
+    return {role: splits[role] for role in ("train", "val", "test") if role in splits}

@@ -1,86 +1,132 @@
-"""From the names in label files to the files on this machine."""
+"""List the files of a data set, and match the image names in label files to them."""
 
 import os
+import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from ..errors import UserError
 from ..files import is_output
 from .images import IMAGE_SUFFIXES
+from .notes import listing
 
-# An archiver's shadow copies, and our own output when a command is run inside the data folder.
-_NOT_DATA = ("__MACOSX", "work_dirs")
+# The macOS archiver's copies, our default output folder, and mmengine's folder in a run.
+_NOT_DATA = ("__MACOSX", "work_dirs", "vis_data")
+# The commands whose files are never data, and those that write a whole data set.
+_RESULT_OWNERS = ("train", "test", "check", "predict")
+_SET_OWNERS = ("predict.labels", "demo")
+# Label Studio puts this before the name of an uploaded file.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
-class FileIndex:
-    """Finds the one file whose path, below `root`, ends as a name does.
+def walk_files(root: str | Path, our_sets: list[str] | None = None) -> Iterator[str]:
+    """The files in and below `root`. A folder that links lead to several times is listed once.
 
-    So a name may hold another machine's folders, or lack a subfolder.
+    Data sets that we wrote below `root` are left out, and their folders are added to `our_sets`.
     """
+    seen = set(Path(root).resolve().parents)
+    pending = deque([os.fspath(root)])
+    while pending:
+        folder = pending.popleft()
+        if (real := Path(folder).resolve()) in seen:
+            continue
+        seen.add(real)
+        children, files = list_folder(folder)
+        yield from files
+        for child in reversed(children):
+            if _is_our_set(child):
+                if our_sets is not None:
+                    our_sets.append(child)
+            elif os.path.islink(child):
+                pending.append(child)  # Links go last, so that a folder keeps its real name.
+            else:
+                pending.appendleft(child)
 
-    def __init__(self, root: str | Path, files: Iterable[str]) -> None:
-        self._by_stem: dict[str, list[tuple[list[str], str, str]]] = defaultdict(list)
-        for path in files:
-            stem, suffix = os.path.splitext(relative(path, root))
-            parts = _parts(stem)
-            self._by_stem[parts[-1]].append((parts, suffix.lower(), path))
 
-    def find(self, stem: str, suffix: str | None = None) -> str | None:
-        """The best match for a name that is split from its suffix. None stands for any suffix."""
-        wanted = _parts(stem)
-        by_overlap = defaultdict(list)
-        for parts, own_suffix, path in self._by_stem.get(wanted[-1], []):
-            overlap = min(len(parts), len(wanted))
-            if (
-                parts[-overlap:] == wanted[-overlap:]
-                and (suffix or own_suffix).lower() == own_suffix
-            ):
-                by_overlap[overlap, parts == wanted].append(path)
-        best = by_overlap[max(by_overlap)] if by_overlap else []
-        return best[0] if len(best) == 1 else None
+def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The folders and the files in `folder`, without hidden ones and our commands' results."""
+    _, children, names = next(os.walk(folder), ("", [], []))
+    owners = [owner for owner in _RESULT_OWNERS if f".reppoints-{owner}" in names]
+    prefix = os.path.join(folder, "")
+    folders = [prefix + name for name in sorted(children) if _is_visible(name)]
+    files = [prefix + name for name in sorted(names) if _is_visible(name)]
+    for owner in owners:
+        files = [file for file in files if not is_output(Path(file), owner)]
+    return folders, files
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in _NOT_DATA
+
+
+def _is_our_set(folder: str) -> bool:
+    # A ledger stays when a person corrects the labels, so the set is known after that too.
+    ledgers = (Path(folder, f, f".reppoints-{o}") for f in ("", "annotations") for o in _SET_OWNERS)
+    return os.path.isdir(os.path.join(folder, "images")) and any(map(os.path.exists, ledgers))
+
+
+class ImageIndex:
+    """The images among `files`, by their names."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self.folders: set[str] = set()
+        self._by_stem: dict[str, dict[str, list[str]]] = {}
+        for path in filter(is_image, files):
+            folder = path.rpartition(os.sep)[0]
+            self.folders.add(folder)
+            self._by_stem.setdefault(_folded(stem_of(path)), {}).setdefault(folder, []).append(path)
+
+    def named(self, stem: str) -> dict[str, list[str]]:
+        """For each folder, its images that have this name without their suffix."""
+        return (
+            self._by_stem.get(_folded(stem))
+            or self._by_stem.get(_folded(unquote(stem)))
+            or self._by_stem.get(_folded(_UPLOAD_PREFIX.sub("", unquote(stem))), {})
+        )
 
 
 def locate_images(image_dir: str | Path, file_names: Sequence[str]) -> list[str]:
     """The path of each image. One that is not found keeps its stated path, to be reported later."""
     stated = {name: os.path.join(image_dir, name) for name in file_names}
-    lost = [name for name, path in stated.items() if not os.path.isfile(path)]
-    if lost:
-        index = FileIndex(image_dir, walk_files(image_dir))
-        found = {
-            name: index.find(*os.path.splitext(name))
-            or index.find(*os.path.splitext(unquote(name)))
-            for name in lost
-        }
+    if lost := [name for name, path in stated.items() if not os.path.isfile(path)]:
+        index = ImageIndex(walk_files(image_dir))
+        found = {name: _ending_like(name, index, image_dir) for name in lost}
         # Two names that lead to one file are two images, of which at most one is here.
         claims = Counter(os.path.normpath(found.get(n) or path) for n, path in stated.items())
-        for name, match in found.items():
-            if match and claims[os.path.normpath(match)] == 1:
-                stated[name] = match
+        stated |= {n: path for n, path in found.items() if claims[os.path.normpath(path)] == 1}
     return [stated[name] for name in file_names]
 
 
-def walk_files(root: str | Path, depth: int = 6) -> Iterator[str]:
-    """Files at most `depth` folders below `root`, without hidden ones. Links are followed."""
-    for folder, folders, files in os.walk(root or os.curdir, followlinks=True):
-        too_deep = len(Path(folder).relative_to(root).parts) >= depth
-        folders[:] = [] if too_deep else sorted(filter(_is_visible, folders))
-        prefix = os.path.join(folder, "")
-        yield from (prefix + name for name in sorted(files) if _is_visible(name))
+def _ending_like(name: str, index: ImageIndex, image_dir: str | Path) -> str:
+    """The image whose path below `image_dir` ends as `name` does, or "" if there is none.
+
+    So a name may hold another machine's folders, or lack a subfolder.
+    """
+    wanted = _folded(unquote(name)).split("/")[-2::-1]  # its folders, nearest first
+    ranks = {}
+    for path in (path for paths in index.named(stem_of(name)).values() for path in paths):
+        folders = _folded(relative(path, image_dir)).split("/")[-2::-1]
+        shared = min(len(folders), len(wanted))
+        if folders[:shared] == wanted[:shared] and suffix_of(path) == suffix_of(name):
+            ranks[path] = shared, folders == wanted
+    return only_image(name, [path for path in ranks if ranks[path] == max(ranks.values())])
 
 
-def walk_images(root: str | Path, depth: int = 6) -> Iterator[str]:
-    return filter(is_image, walk_files(root, depth))
+def only_image(labelled: str, images: Sequence[str]) -> str:
+    """The one of `images`, or "" if there is none. Several are refused."""
+    if len(images) > 1:
+        raise UserError(
+            f"{labelled}: its image could be any of {listing(images)}. Give the right folder "
+            "with --images DIR, or move the other images away."
+        )
+    return images[0] if images else ""
 
 
 def is_image(path: str) -> bool:
-    return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
-
-
-def is_drawing(path: str) -> bool:
-    """Whether one of our commands drew this picture."""
-    return any(is_output(Path(path), command) for command in ("predict", "test", "check"))
+    return suffix_of(path) in IMAGE_SUFFIXES
 
 
 def relative(path: str, root: str | Path) -> str:
@@ -90,7 +136,13 @@ def relative(path: str, root: str | Path) -> str:
 
 def stem_of(path: str) -> str:
     """A file's name without its folders and suffix."""
-    return os.path.splitext(os.path.basename(path))[0]
+    name = os.path.basename(path)
+    return name.rpartition(".")[0] or name
+
+
+def suffix_of(path: str) -> str:
+    """A file's suffix, in lower case."""
+    return path[path.rfind(".") :].lower()
 
 
 def file_version(path: str | Path) -> str:
@@ -102,10 +154,6 @@ def file_version(path: str | Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in _NOT_DATA
-
-
-def _parts(name: str) -> list[str]:
-    # Names that were written on Windows or macOS need not agree in case or in accents' form.
-    return unicodedata.normalize("NFC", name).casefold().split("/")
+def _folded(name: str) -> str:
+    # Names that were written on Windows or macOS may differ in case or in the form of accents.
+    return unicodedata.normalize("NFC", name).casefold()

@@ -110,9 +110,7 @@ def split_to_score(
             f"{files}: there is no split {name!r}, only {', '.join(layout)}. Change --split."
         )
     split = follow_checkpoint({name: layout[name]}, record)[name]
-    others = sources - {split.whole()}
-    shared = any(other.image_dir.is_relative_to(split.image_dir) for other in others)
-    return name, split._replace(shares_images=shared)
+    return name, split
 
 
 def leak_warning(split: Split, record: Record | None) -> str:

@@ -4,7 +4,7 @@ import pytest
 from data.exports import CLASSES, changed, each, write
 
 from reppoints_plugin.data.classes import match_classes
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
 
 
@@ -13,14 +13,14 @@ from reppoints_plugin.errors import UserError
     ["categories reversed", "parent category", "parent named as a class", "name listed twice"],
 )
 def test_own_classes_and_ids_are_those_of_the_clean_file(tmp_path, change):
-    data = read_annotations(write(tmp_path / "a.json", changed(change)))
+    data = read_labels(write(tmp_path / "a.json", changed(change)))
     assert (data.classes, data.category_ids) == (CLASSES, (1, 2, 3))
 
 
 def test_unused_class_that_is_no_parent_is_kept(tmp_path):
     coco = changed(each("categories", supercategory="none"))
     coco["categories"].append({"id": "10", "name": "fox", "supercategory": "none"})
-    assert read_annotations(write(tmp_path / "a.json", coco)).classes == (*CLASSES, "fox")
+    assert read_labels(write(tmp_path / "a.json", coco)).classes == (*CLASSES, "fox")
 
 
 def test_kind_of_space_does_not_tell_classes_apart():

@@ -7,7 +7,7 @@ from data.exports import changed, each, write, write_images
 from reppoints_plugin.data.annotations import ImageEntry, Objects
 from reppoints_plugin.data.cleaning import mend_boxes
 from reppoints_plugin.data.formats.coco import refuse_other_forms
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
 
 
@@ -21,7 +21,7 @@ from reppoints_plugin.errors import UserError
 def test_boxes_in_another_convention_are_refused(tmp_path, convert, cause):
     coco = changed(each("annotations", bbox=convert, area=...))
     with pytest.raises(UserError, match=f"look like {cause}"):
-        read_annotations(write(tmp_path / "a.json", coco))
+        read_labels(write(tmp_path / "a.json", coco))
 
 
 def test_corners_that_stay_inside_the_image_are_told_by_their_area():
@@ -70,5 +70,5 @@ def test_centres_and_percentages_are_told_from_honest_boxes(seed):
 def test_boxes_are_clipped_to_an_image_whose_size_is_not_stated(tmp_path):
     coco = changed(each("images", width=..., height=...))
     coco["annotations"][0]["bbox"] = [40, 30, 99, 99]
-    data = read_annotations(write(write_images(tmp_path) / "a.json", coco), image_dir=tmp_path)
+    data = read_labels(write(write_images(tmp_path) / "a.json", coco), image_dir=tmp_path)
     assert data.objects.boxes.max() <= 64 and "clipped to their image: 1" in str(data.notes[-1])

@@ -1,6 +1,7 @@
 import pytest
 
 from reppoints_plugin.data.paths import locate_images
+from reppoints_plugin.errors import UserError
 
 
 def locate(root, on_disk, names):
@@ -27,9 +28,13 @@ def test_images_are_found_by_the_end_of_their_path(tmp_path, on_disk, names):
     ("on_disk", "names"),
     [
         (["b/1.jpg"], ["a/1.jpg"]),
-        (["a/1.jpg", "b/1.jpg"], ["1.jpg"]),
         (["1.jpg"], ["a/1.jpg", "b/1.jpg"]),
     ],
 )
 def test_namesake_is_never_taken_for_a_missing_image(tmp_path, on_disk, names):
     assert locate(tmp_path, on_disk, names) == names
+
+
+def test_name_that_fits_two_images_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"1\.jpg: its image could be any of .*a/1\.jpg.*b/1\.jpg"):
+        locate(tmp_path, ["a/1.jpg", "b/1.jpg"], ["1.jpg"])

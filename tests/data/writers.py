@@ -5,6 +5,9 @@ from xml.sax.saxutils import escape, quoteattr
 
 from data.exports import CLASSES, SIZES, TARGETS, write, write_images
 
+from reppoints_plugin.data.classes import with_classes
+from reppoints_plugin.data.layout import read_layout
+
 
 def put(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -91,3 +94,11 @@ WRITERS = {
 def write_set(folder, label_format):
     WRITERS[label_format](write_images(folder))
     return folder
+
+
+def read_split(root, split="train", classes=None, **options):
+    return with_classes(read_layout(root, **options).splits[split], classes)
+
+
+def unused(root, **options):
+    return "\n".join(map(str, read_layout(root, **options).notes))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -44,7 +43,9 @@ class Stated(NamedTuple):
     categories: list[tuple[Id, str]]  # (id, name)
     objects: Objects  # in any order; an area that is not stated is NaN
     notes: list[Note]
-    inputs: list[str]  # the files and folders that would give other labels if they changed
+    files: list[str]  # that the labels were read from
+    names_file: Path | None = None  # as in `Origin`
+    split_file: Path | None = None
 
 
 class Collector:
@@ -82,10 +83,7 @@ class Collector:
             crowd=rows[:, 5] != 0,
         )
         notes = [found for what, cases in self._cases.items() for found in note(what, cases)]
-        inputs = list(files)
-        # A folder's time changes when a file is added to it.
-        inputs += set(map(os.path.dirname, inputs))
-        return Stated(self.images, list(categories), objects, notes, inputs)
+        return Stated(self.images, list(categories), objects, notes, list(files))
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -127,14 +125,14 @@ def read_xml(path: str | Path) -> Element:
         ) from None
 
 
-def begins_with(path: str | Path, *marks: str) -> bool:
-    """Whether the start of a file holds one of `marks`, in whichever encoding."""
+def start_of(path: str | Path, size: int | None = 8192) -> str:
+    """Enough of a file to tell its format, whatever is wrong with it. `size` is in bytes."""
     try:
         with open(path, "rb") as file:
-            head = file.read(8192).replace(b"\0", b"")
+            content = file.read(size)
     except OSError:
-        return False
-    return any(mark.encode() in head for mark in marks)
+        return ""
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def number(path: str | Path, field: str, value: object) -> float:
@@ -147,6 +145,11 @@ def number(path: str | Path, field: str, value: object) -> float:
             "Correct it, or export the labels again."
         )
     return result
+
+
+def image_name(stated: object) -> str:
+    """An image's path as a label file states it, with forward slashes."""
+    return str(stated).strip().replace("\\", "/")
 
 
 def image_size(path: str | Path, width: object, height: object) -> tuple[int, int] | None:

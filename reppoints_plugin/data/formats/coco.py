@@ -25,52 +25,30 @@ TITLE = "COCO JSON"
 Record = dict[str, Any]
 # Official COCO keeps the labels of its other tasks in the same folder.
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
-# A larger file is taken for annotations unread, so that it is parsed only once.
-_LARGE_FILE = 20_000_000
+# Searching a file's text for these is several times faster than parsing it.
+_SECTION = re.compile(r'"(images|annotations)"\s*:\s*[\[{]')
+_FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\\0-\x1f]|\\["\\/]|\\u[0-9a-fA-F]{4})*")')
 
 
 def find(folder: Folder) -> list[Found]:
     found = []
     for path in map(Path, folder.ending(".json")):
-        is_given, role = path == folder.given, folder.role(path.parent, path.stem)
-        too_deep = len(path.relative_to(folder.root).parts) > 4
-        if not is_given and (too_deep or path.name.startswith(_OTHER_TASKS)):
+        is_given = path == folder.given
+        if is_labelme(str(path)) or (path.name.startswith(_OTHER_TASKS) and not is_given):
             continue
-        if is_labelme(str(path)):
+        text = base.start_of(path, None)
+        # A file that is cut short may be COCO's. It is taken, so that `read` says what is wrong.
+        is_cut = not text.rstrip().endswith(("}", "]")) and not folder.index.named(path.stem)
+        if not (is_given or is_cut or (_SECTION.search(text) and text.lstrip().startswith("{"))):
             continue
-        content = _preview(path)
-        if not is_given and (content is None or not (content or _may_be_coco(folder, path))):
-            continue
-        content = content or {}
+        role = folder.role(path.parent, path.stem)
         if role is None and path.name == "_annotations.coco.json":  # one folder of Roboflow's
             role = role_of(folder.root.name) if folder.root.name.isalpha() else None
-        images = content["images"] if isinstance(content.get("images"), list) else []
-        stems = [os.path.splitext(_file_name(i))[0] for i in images if isinstance(i, dict)]
+        names = json.loads(f"[{','.join(_FILE_NAME.findall(text))}]")
+        stems = [os.path.splitext(base.image_name(name))[0] for name in names]
         image_dir = folder.image_dir(path, role, stems, path.stem.removeprefix("instances_"))
         found.append(Found(Source(path, image_dir), role))
     return found
-
-
-def _may_be_coco(folder: Folder, path: Path) -> bool:
-    """Whether a file that does not parse may be COCO's, and not an image's or a program's."""
-    if base.begins_with(path, '"info"', '"licenses"', '"images"', '"annotations"', '"categories"'):
-        return True
-    is_other = base.begins_with(path, '":') and not role_of(path.stem)
-    return not is_other and path.stem not in folder.images_by_stem
-
-
-def _preview(path: Path) -> Record | None:
-    """A file's content if it may be COCO's, which is empty where it does not parse."""
-    try:
-        if os.path.isfile(path) and path.stat().st_size > _LARGE_FILE:
-            with path.open("rb") as stream:
-                is_list = stream.read(1) == b"["  # of predictions
-            return None if is_list else {"images": []}
-        content = base.read_json(path, _mask_as_box)
-    except (OSError, UserError):
-        return {}
-    keys = ("images", "annotations") if isinstance(content, dict) else ()
-    return content if any(isinstance(content.get(key), list | dict) for key in keys) else None
 
 
 def read(source: Source) -> Stated:
@@ -128,21 +106,17 @@ class _Section:
         )
 
 
-def _file_name(record: Record) -> str:
-    return str(record.get("file_name")).strip().replace("\\", "/")
-
-
 def _read_images(section: _Section) -> tuple[list[ImageEntry], list[Note]]:
     by_key: dict[str, ImageEntry] = {}
     repeated = []
     for row, record in enumerate(section.records):
         image_id = section.required(row, "id")
-        section.required(row, "file_name")
+        name = base.image_name(section.required(row, "file_name"))
         for key in ("width", "height"):
             if not 0 <= to_number(record.get(key) or 0) < base.MAX_COORDINATE:
                 raise section.bad(row, key, "a number of pixels")
         size = base.image_size(section.path, record.get("width"), record.get("height"))
-        image = ImageEntry(image_id, _file_name(record), size)
+        image = ImageEntry(image_id, name, size)
         first = by_key.setdefault(id_key(image_id), image)
         if first[1:] != image[1:]:
             raise UserError(
@@ -300,7 +274,7 @@ def refuse_other_forms(
     ends = first + second
     overrun = (ends > 1.05 * limits).any(axis=1).sum()
     area_agrees = np.isclose(areas, (second - first).prod(axis=1), rtol=1e-3)
-    area_agrees &= ~np.isclose(areas, second.prod(axis=1), rtol=1e-2)
+    area_agrees &= (areas > 0) & ~np.isclose(areas, second.prod(axis=1), rtol=1e-2)
     if fit(first, second) and (overrun >= max(2, 0.1 * len(first)) or area_agrees.mean() > 0.5):
         form, fix = "corners, [x1, y1, x2, y2]", "Write them as [x1, y1, x2 - x1, y2 - y1]"
     elif fit(first - second / 2, first + second / 2) and overrun >= max(5, 0.1 * len(first)):

@@ -18,7 +18,7 @@ _WITHOUT_AREA = ("cuboid", "points", "polyline", "skeleton", "tag")
 def find(folder: Folder) -> list[Found]:
     found = []
     for path in map(Path, folder.ending(".xml")):
-        if path.name != "annotations.xml" and not base.begins_with(path, "<annotations"):
+        if path.name != "annotations.xml" and "<annotations" not in base.start_of(path):
             continue
         stems = defaultdict(list)
         for image in _images(path, base.read_xml(path)):
@@ -63,7 +63,7 @@ def read(source: Source) -> Stated:
 
 
 def _name(image: Element) -> str:
-    return image.get("name", "").strip().replace("\\", "/")
+    return base.image_name(image.get("name", ""))
 
 
 def _box(path: Path, where: str, shape: Element) -> Box:

@@ -1,11 +1,17 @@
 """LabelMe and its offshoots, such as AnyLabeling: a JSON file for each image."""
 
+import base64
+import hashlib
 import math
 import os
+import re
 from collections import defaultdict
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from ...errors import UserError
+from ...files import atomic_write
 from ..boxes import around, hull
 from ..folder import Folder
 from ..paths import relative
@@ -15,6 +21,7 @@ from .base import Collector, Found, Source, Stated
 from .per_image import ImageFinder, find_folders, label_files
 
 TITLE = "LabelMe"
+_COCO_KEYS = {"images", "annotations", "categories"}
 _ROTATED = ("oriented_rectangle", "rotation")
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", *_ROTATED)
 
@@ -24,24 +31,42 @@ def find(folder: Folder) -> list[Found]:
 
 
 def is_labelme(file: str) -> bool:
-    has_its_keys = base.begins_with(file, '"shapes"', '"imagePath"', '"imageData"')
-    return has_its_keys and not base.begins_with(file, '"images"', '"annotations"', '"categories"')
+    keys = set(re.findall(r'"(\w+)"\s*:', base.start_of(file)))
+    return bool(keys & {"shapes", "imagePath", "imageData"}) and not keys & _COCO_KEYS
 
 
 def read(source: Source) -> Stated:
-    labels = Collector()
-    files = label_files(source, ".json")
-    images = ImageFinder(source.path, source.image_dir, files)
-    for file in files:
-        content, own_name = base.read_json(file), relative(file, source.path)
+    labels, used = Collector(), []
+    finder = ImageFinder(label_files(source, ".json", is_labelme), source.image_dir)
+    for file in finder.files:
+        content = base.read_json(file)
         if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
-            labels.count("JSON files with no list of 'shapes', not used", own_name)
             continue
+        if not (image := finder.find(file, str(content.get("imagePath") or ""))):
+            continue
+        key = os.path.splitext(relative(file, source.path))[0]
+        if content.get("imageData") and not os.path.exists(image):
+            image = _unpack(file, content["imageData"], os.path.basename(image))
+            labels.count("images read from inside their label files", key)
         size = base.image_size(file, content.get("imageWidth"), content.get("imageHeight"))
-        name = images.name(file, str(content.get("imagePath") or ""))
-        labels.add_image(name, size, os.path.splitext(own_name)[0])
+        labels.add_image(relative(image, source.image_dir), size, key)
         _add_shapes(labels, file, content["shapes"])
-    return labels.stated([str(source.path), str(source.image_dir), *files])
+        used.append(file)
+    return labels.stated(used)
+
+
+def _unpack(file: str, encoded: Any, name: str) -> str:
+    """Copy the image that a label file carries to the cache, as nothing is written in a set."""
+    try:
+        content = base64.b64decode(encoded)
+    except (TypeError, ValueError):
+        raise UserError(f"{file}: 'imageData' is damaged. Put {name} beside the file.") from None
+    cache = user_cache_path("reppoints", appauthor=False) / "images-labelme"
+    path = cache / hashlib.sha256(content).hexdigest() / name
+    if not path.exists():
+        with atomic_write(path) as image:
+            image.write(content)
+    return str(path)
 
 
 def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:

@@ -1,72 +1,170 @@
-"""What the formats with one label file for each image share."""
+"""What the formats with a label file for each image share: which image a file belongs to."""
 
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from itertools import islice
 from pathlib import Path
 
-from ..folder import Folder, role_of
-from ..paths import FileIndex, relative, stem_of, walk_files, walk_images
-from .base import Found, Source
+from ...errors import UserError
+from ..folder import Folder, role_below, role_of
+from ..paths import ImageIndex, only_image, stem_of, suffix_of, walk_files
+from .base import Found, Source, image_name, read_bytes
 
-NO_ROLE = "other"
+NO_ROLE = "other"  # as a subset: the folders whose names spell no split
+# The usual places of a label folder's images are, in this order: the same path with one of
+# these names in place of the other, the folder itself, and `images` inside it.
+LABEL_FOLDERS = ("labels", "annotations", "labeltxt")
+IMAGE_FOLDERS = ("images", "JPEGImages")
+
+ByFolder = dict[str, list[str]]
 
 
 def find_folders(folder: Folder, files: list[str], is_labels: Callable[[str], bool]) -> list[Found]:
-    """A source for each split, from the folders where a few of `files` pass `is_labels`."""
-    by_folder = defaultdict(list)
-    for file in files:
-        by_folder[os.path.dirname(file)].append(file)
-    by_role = defaultdict(list)
-    for parent, own in by_folder.items():
-        if any(map(is_labels, own[:: len(own) // 10 + 1])):
-            by_role[folder.role(parent)].append(parent)
+    """A source for each split, from the folders where one of `files` passes `is_labels`."""
+    by_role: dict[str | None, ByFolder] = defaultdict(dict)
+    for parent, own in by_folder(files, is_labels).items():
+        by_role[folder.role(parent)][parent] = own
 
     found = []
-    for role, parents in by_role.items():
-        path, subset = Path(os.path.commonpath(parents)), None
+    for role, labels in by_role.items():
+        top = folder.images or folder.root
+        homes = _image_folders(labels, folder.index, top)
+        _refuse_copied_folders(labels, homes, folder.index)
+        path, subset = Path(os.path.commonpath(list(homes))), None
         others = (parent for other in by_role if other != role for parent in by_role[other])
         if any(Path(parent).is_relative_to(path) for parent in others):
             path, subset = folder.root, role or NO_ROLE
-        stems = [os.path.splitext(relative(f, path))[0] for p in parents for f in by_folder[p]]
-        image_dir = folder.image_dir(path, role, stems, path.name)
-        found.append(Found(Source(path, image_dir, subset), role))
+        image_dir = os.path.commonpath([h for own in homes.values() for h in own] or [str(top)])
+        found.append(Found(Source(path, Path(image_dir), subset), role))
     return found
 
 
-def in_subset(files: Iterable[str], root: Path, subset: str | None) -> list[str]:
-    """Those of `files` whose folders, below `root`, spell the split `subset`."""
-
-    @cache
-    def role(parent: str) -> str:
-        return role_of("", *reversed(Path(parent).relative_to(root).parts)) or NO_ROLE
-
-    return [file for file in files if subset is None or role(os.path.dirname(file)) == subset]
+def by_folder(files: Iterable[str], is_labels: Callable[[str], bool]) -> ByFolder:
+    """The files of each folder where at least one passes `is_labels`."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[file.rpartition(os.sep)[0]].append(file)
+    return {parent: own for parent, own in groups.items() if any(map(is_labels, own))}
 
 
-def label_files(source: Source, suffix: str) -> list[str]:
-    files = (file for file in walk_files(source.path) if file.lower().endswith(suffix))
-    return in_subset(files, source.path, source.subset)
+def label_files(source: Source, suffix: str, is_labels: Callable[[str], bool]) -> ByFolder:
+    """The label files of a source that is a folder."""
+    files = (file for file in walk_files(source.path) if suffix_of(file) == suffix)
+    return {
+        parent: own
+        for parent, own in by_folder(files, is_labels).items()
+        if source.subset in (None, role_below(source.path, parent) or NO_ROLE)
+        # A link from one split's folder to another's does not join them.
+        and (parent == str(source.path) or not _are_two_splits(parent, os.path.realpath(parent)))
+    }
+
+
+def set_folder(labels: Path, holds_images: bool) -> Path:
+    """The folder of a data set of which only a label folder is known, such as `labels/train`."""
+    folder = labels
+    while folder.name.lower() in (*LABEL_FOLDERS, "images") or role_of(folder.name):
+        folder = folder.parent
+    return labels.parent if folder == labels and not holds_images else folder
 
 
 class ImageFinder:
-    """Finds the image of a label file."""
+    """Gives each label file its image, and no image two label files."""
 
-    def __init__(self, labels: Path, image_dir: Path, files: Iterable[str]) -> None:
-        self.labels, self.image_dir = labels, image_dir
-        self.index = FileIndex(image_dir, walk_images(image_dir))
-        self.taken = set(map(stem_of, files))
+    def __init__(self, labels: ByFolder, image_dir: Path, images: Iterable[str] = ()) -> None:
+        self._image_dir = image_dir
+        self._index = ImageIndex(images or walk_files(image_dir))
+        self._homes = _image_folders(labels, self._index, image_dir)
+        self._other_folders = self._index.folders.difference(*self._homes.values())
+        self.files = [file for folder in self._homes for file in labels[folder]]  # no backups
+        self._stems = set(map(stem_of, self.files))
+        self.label_of: dict[str, str] = {}  # for each image that `find` has found
 
-    def name(self, label_file: str, stated_name: str) -> str:
-        """The image's name below the image folder, or a name to report a missing one under.
+    def find(self, file: str, stated_name: str = "") -> str | None:
+        """The image of a label file, which may be missing. None if the image has its own file.
 
-        The label file's own name comes first: the one inside it goes stale when files are renamed
-        or copied, and may then be that of an image with labels of its own.
+        The file's own name counts before the image name that it states. That one goes stale when
+        files are renamed or copied.
         """
-        own_stem = os.path.splitext(relative(label_file, self.labels))[0]
-        stated_stem, suffix = os.path.splitext(stated_name.strip().replace("\\", "/"))
-        path = self.index.find(own_stem, suffix) or self.index.find(own_stem)
-        if not path and os.path.basename(stated_stem) not in self.taken:
-            path = self.index.find(stated_stem, suffix)
-        return relative(path, self.image_dir) if path else own_stem + (suffix or ".jpg")
+        homes, stem = self._homes[file.rpartition(os.sep)[0]], stem_of(file)
+        stated_name = image_name(stated_name)
+        named = self._index.named(stem) or self._index.named(stem_of(stated_name))
+        places = [home for home in homes if home in named] or _nearest(
+            os.path.dirname(file), self._other_folders.intersection(named), self._image_dir
+        )
+        images = [image for place in places for image in named[place]]
+        if len(images) > 1:
+            images = [i for i in images if stem_of(i) == stem] or images
+            images = [i for i in images if suffix_of(i) == suffix_of(stated_name)] or images
+        if not (image := only_image(file, images)):
+            suffix = os.path.splitext(stated_name)[1] or ".jpg"
+            return os.path.join(homes[0] if homes else self._image_dir, stem + suffix)
+        if stem_of(image) != stem and stem_of(image) in self._stems:
+            return None
+        first = self.label_of.setdefault(image, file)
+        if first != file and read_bytes(first) != read_bytes(file):
+            raise UserError(
+                f"{image}: both {first} and {file} could be its labels, and they differ. "
+                "Move the wrong one away."
+            )
+        return image if first == file else None
+
+
+def _image_folders(labels: ByFolder, index: ImageIndex, top: Path) -> ByFolder:
+    """For each label folder, the folders of its images. Backups of labels are left out."""
+    homes: ByFolder = {}
+    for folder, files in labels.items():
+        for place in filter(index.folders.__contains__, _usual_places(Path(folder))):
+            if any(place in index.named(stem_of(file)) for file in files):
+                homes.setdefault(folder, [place])
+    unplaced = {f: set(map(stem_of, files)) for f, files in labels.items() if f not in homes}
+    placed = {stem_of(file) for folder in homes for file in labels[folder]} if unplaced else set()
+    for folder, stems in unplaced.items():
+        # A folder in no usual place that labels the same images as a usual one is its backup.
+        if stems.isdisjoint(placed):
+            homes[folder] = _nearest(folder, set().union(*map(index.named, stems)), top)
+    return homes
+
+
+def _usual_places(folder: Path) -> list[str]:
+    places = [
+        parent.with_name(name) / folder.relative_to(parent)
+        for parent in (folder, *folder.parents)
+        if parent.name.lower() in LABEL_FOLDERS
+        for name in IMAGE_FOLDERS
+    ]
+    return list(map(str, [*places, folder, folder / "images"]))
+
+
+def _nearest(labels: str, image_folders: set[str], top: Path) -> list[str]:
+    """The folders whose paths share the most names with `labels`, but never another split's."""
+    ranks = {
+        folder: (len(set(Path(folder).parts) & set(Path(labels).parts)), folder == str(top))
+        for folder in sorted(image_folders)
+        if not _are_two_splits(folder, labels)
+    }
+    best = max(ranks.values(), default=None)
+    return [folder for folder, rank in ranks.items() if rank == best]
+
+
+def _are_two_splits(*folders: str) -> bool:
+    """Whether the names in which two paths differ spell different splits."""
+    first, second = (Path(folder).parts[::-1] for folder in folders)
+    own = role_of("", *(name for name in first if name not in second))
+    other = role_of("", *(name for name in second if name not in first))
+    return bool(own and other and own != other)
+
+
+def _refuse_copied_folders(labels: ByFolder, homes: ByFolder, index: ImageIndex) -> None:
+    """A split's folders are joined, so a backup that has the images too would double it."""
+    by_content: dict[int, str] = {}
+    for folder, own in homes.items():
+        if len(homes) == 1 or len(own) != 1:
+            continue
+        images = (i for f in labels[folder] for i in index.named(stem_of(f)).get(own[0], ()))
+        first_images = tuple((stem_of(image), read_bytes(image)) for image in islice(images, 3))
+        if (other := by_content.setdefault(hash(first_images), own[0])) != own[0]:
+            raise UserError(
+                f"{other} and {own[0]} start with the same images, so one may be a backup. "
+                "Move it away, or give each folder as its own --data."
+            )

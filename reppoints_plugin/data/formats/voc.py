@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -12,7 +13,7 @@ from ..paths import relative
 from ..records import to_flag
 from . import base
 from .base import Collector, Found, Source, Stated, number
-from .per_image import ImageFinder, find_folders, label_files
+from .per_image import ImageFinder, by_folder, find_folders, label_files
 
 TITLE = "Pascal VOC"
 # ImageSets/Main also has a list for each class, such as cat_train.txt.
@@ -27,34 +28,39 @@ def find(folder: Folder) -> list[Found]:
     for path in lists:
         role, root, files = role_of(path.stem), _annotations_of(path), _listed(path)
         if role != "test" or any(map(os.path.lexists, files)):  # A challenge keeps those back.
+            # A list that is given by itself points to the devkit's folder above it.
+            kit = folder if root.is_relative_to(folder.root) else Folder(root.parent, folder.images)
             stems = [relative(file, root).removesuffix(".xml") for file in files]
-            found.append(Found(Source(path, folder.image_dir(root, role, stems)), role))
+            found.append(Found(Source(path, kit.image_dir(root, role, stems)), role))
     return found or find_folders(folder, folder.ending(".xml"), _is_voc)
 
 
 def read(source: Source) -> Stated:
-    labels = Collector()
-    root = source.path if source.path.is_dir() else _annotations_of(source.path)
-    files = label_files(source, ".xml") if root == source.path else _listed(source.path)
-    images = ImageFinder(root, source.image_dir, files)
-    for file in files:
+    labels, used = Collector(), []
+    if source.path.is_dir():
+        root, files = source.path, label_files(source, ".xml", _is_voc)
+    else:
+        root, files = _annotations_of(source.path), by_folder(_listed(source.path), bool)
+    finder = ImageFinder(files, source.image_dir)
+    for file in finder.files:
         if not os.path.lexists(file):
             labels.count("listed images with no XML file, not used", relative(file, root))
             continue
         annotation = base.read_xml(file)
         if annotation.tag != "annotation":
-            labels.count("XML files that are not Pascal VOC, not used", relative(file, root))
+            continue
+        if not (image := finder.find(file, annotation.findtext("filename", ""))):
             continue
         size = (annotation.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
-        name = images.name(file, annotation.findtext("filename", ""))
         key = os.path.splitext(relative(file, root))[0]
-        labels.add_image(name, base.image_size(file, *size), key)
+        labels.add_image(relative(image, source.image_dir), base.image_size(file, *size), key)
         # Roboflow adds 1 to every coordinate. The challenge's header says nothing of the kind,
         # as converters copy it.
         from_roboflow = "roboflow" in annotation.findtext("source/database", "")
         for item in annotation.findall("object"):
             _add_object(labels, file, item, origin=1 if from_roboflow else 0)
-    return labels.stated([str(source.path), str(source.image_dir), *files])
+        used.append(file)
+    return labels.stated(used)
 
 
 def _add_object(labels: Collector, file: str, item: Element, origin: int) -> None:
@@ -86,7 +92,7 @@ def _add_object(labels: Collector, file: str, item: Element, origin: int) -> Non
 
 
 def _is_voc(file: str) -> bool:
-    return base.begins_with(file, "<annotation>", "<annotation ")
+    return bool(re.search(r"<annotation[\s>]", base.start_of(file)))
 
 
 def _is_devkit_list(file: str) -> bool:

@@ -1,6 +1,10 @@
 """YOLO: a text file for each image, with a line for each object, in fractions of the image.
 
-The splits come from Ultralytics' data.yaml, from Darknet's lists of images, or from folders' names.
+The splits come from the first of these that a set has:
+
+- Ultralytics' and Roboflow's `data.yaml`;
+- Darknet's and CVAT's lists of images, such as `train.txt`;
+- the names of the label folders. Only here is an image with no label file not used as background.
 """
 
 import math
@@ -13,60 +17,117 @@ import numpy as np
 from ...errors import UserError
 from ..boxes import around, hull
 from ..folder import Folder, role_of
-from ..notes import Note, note
-from ..paths import FileIndex, is_image, relative, stem_of, walk_files, walk_images
+from ..notes import note
+from ..paths import is_image, relative, stem_of, suffix_of, walk_files
 from ..verify import facts_of
-from . import base, yolo_index
+from . import base, per_image, yolo_index
 from .base import Collector, Found, Source, Stated
-from .per_image import NO_ROLE, find_folders, in_subset, label_files
+from .yolo_index import YAML, ClassNames
 
 TITLE = "YOLO"
 _LINE = re.compile(r"^[ \t]*[^\s,;]+([ \t,;]+[-\d.][-\d.eE]*){4}", re.MULTILINE)
-_ORPHANS = "label files with no image, not used"
+# Where the labels lie, below their data.yaml or list, in a set that was exported without images.
+_EXPORTED = re.compile(r"((train|val|valid|test)/)?labels/|obj_\w+/")
 
 
 def find(folder: Folder) -> list[Found]:
-    def is_labels(file: str) -> bool:
-        start = _start_of(file)
-        return bool(_LINE.search(start)) if start else stem_of(file) in folder.images_by_stem
+    def labels_an_image(file: str) -> bool:
+        has_image = folder.index.named(stem_of(file)) or not folder.index.folders
+        return bool(has_image) and _is_labels(file)
 
-    def found(path: Path, key: str | None, images: list[str], notes: list[Note]) -> Found:
-        common = os.path.commonpath(list(set(map(os.path.dirname, images))))
-        return Found(Source(path, Path(common), key), key or role_of(path.stem), tuple(notes))
-
-    described = []
-    for path in map(Path, folder.ending(*yolo_index.YAML)):
-        splits, notes = yolo_index.splits_in(path, folder.images)
-        described += [found(path, key, images, notes) for key, images in splits.items()]
-    if described:
+    if described := [f for file in folder.ending(*YAML) for f in _find_described(folder, file)]:
         return described
     texts = folder.ending(".txt")
-    folders = find_folders(folder, texts, is_labels)
-    if folders or folder.given.is_file():
-        for path in (Path(text) for text in texts if stem_of(text) not in folder.images_by_stem):
-            if role_of(path.stem) and is_image(_start_of(path).partition("\n")[0].strip()):
-                images = yolo_index.listed_images(path, folder.images)
-                if not any(map(os.path.isfile, images)):
-                    place = folder.image_dir(path, role_of(path.stem), list(map(stem_of, images)))
-                    images = yolo_index.listed_images(path, place)
-                described.append(found(path, None, images, []))
-    return described or folders
+    if folder.given.is_file():
+        return _find_lists(folder, texts)
+    found = per_image.find_folders(folder, texts, labels_an_image)
+    lists = [text for text in texts if not folder.index.named(stem_of(text))]
+    if found and (listed := _find_lists(folder, [f for f in lists if role_of(stem_of(f))])):
+        return listed
+    # With a subset, `read` looks for class names up to the source's path, and never above it.
+    return [
+        Found(Source(folder.root, source.image_dir, role or per_image.NO_ROLE), role)
+        if _set_folder(source) != folder.root
+        else Found(source, role)
+        for source, role, _ in found
+    ]
+
+
+def _find_described(folder: Folder, file: str) -> list[Found]:
+    path, found, empty = Path(file), [], []
+    for split, entries in yolo_index.entries_of(path).items():
+        try:
+            listed = yolo_index.described_images(path, split, folder.images)
+        except UserError:
+            if folder.images and folder.given.is_dir():
+                return []  # The user has put the images elsewhere, so the label folders decide.
+            raise
+        if listed.images:
+            found.append((Source(path, Path(os.path.commonpath(listed.folders)), split), split))
+        elif split == "train":
+            raise UserError(f"{path}: 'train:' names {entries[0]}, which has no images. Add them.")
+        else:
+            empty.append(f"{split}: {', '.join(entries)}")
+    notes = note(f"splits in {path.name} that have no images, not used", empty)
+    return [Found(source, split, tuple(notes)) for source, split in found]
+
+
+def _find_lists(folder: Folder, files: list[str]) -> list[Found]:
+    found = []
+    for path in map(Path, files):
+        if not is_image(base.start_of(path).strip().partition("\n")[0].strip()):
+            continue
+        listed, role = yolo_index.listed_images(path, folder.images), role_of(path.stem)
+        if any(map(os.path.isfile, listed.images)):
+            image_dir = Path(os.path.commonpath(listed.folders))
+        else:
+            image_dir = folder.image_dir(path, role, list(map(stem_of, listed.images)))
+        found.append(Found(Source(path, image_dir), role))
+    return found
+
+
+def _is_labels(file: str) -> bool:
+    start = base.start_of(file)
+    return not start.strip() or bool(_LINE.search(start))
+
+
+def _set_folder(source: Source) -> Path:
+    """The highest folder that may hold the class names."""
+    if source.path.is_file():
+        folder = source.path.parent
+        shared = Path(os.path.commonpath([folder, source.image_dir]))
+        return shared if shared == folder.parent else folder
+    if source.subset:
+        return source.path
+    return per_image.set_folder(source.path, source.path == source.image_dir)
 
 
 def read(source: Source) -> Stated:
     labels = Collector()
-    pairs = _pair_folders(source, labels) if source.path.is_dir() else _pair_listed(source, labels)
-    names = yolo_index.class_names(source.path)
+    lists: list[str] = []
+    if source.path.is_dir():
+        pairs = _pair_folders(source)
+    else:
+        if suffix_of(source.path.name) in YAML:
+            split = source.subset or "train"
+            images, _, lists = yolo_index.described_images(source.path, split, source.image_dir)
+        else:
+            images = yolo_index.listed_images(source.path, source.image_dir).images
+        pairs = _pair_listed(source, images)
+    files = list(filter(None, pairs.values()))
+    top, folders = _set_folder(source), {str(source.path), *map(os.path.dirname, files)}
+    above = {f for path in map(Path, folders) for f in (path, *path.parents)}
+    names = yolo_index.class_names(source.path, (f for f in above if f.is_relative_to(top)))
+
     facts = facts_of(list(pairs))
     for (image, file), fact in zip(pairs.items(), facts, strict=True):
         size = (fact.width, fact.height) if fact else None
         labels.add_image(relative(image, source.image_dir), size)
-        if file is None:
-            labels.count("images with no label file, used as background")
-        else:
+        if file:
             _add_lines(labels, file, names)
-    files = [str(source.path), str(names.path), *pairs, *filter(None, pairs.values())]
-    stated = labels.stated(files, list(enumerate(names.names)))
+        else:
+            labels.count("images with no label file, used as background")
+    stated = labels.stated([*names.files, *lists, *files], list(names.names.items()))
     # An image that cannot be read is reported by whatever needs its pixels.
     sizes = np.array([image.size or (1000, 1000) for image in stated.images]).reshape(-1, 2)
     boxes = stated.objects.boxes
@@ -75,10 +136,48 @@ def read(source: Source) -> Stated:
     if not names.names:
         what = "classes named by their numbers, as there is no data.yaml, classes.txt or obj.names"
         stated.notes.extend(note(what, [name for _, name in stated.categories]))
-    return stated
+    names_file = next((Path(f) for f in names.files if f != str(source.path)), None)
+    return stated._replace(names_file=names_file, split_file=next(map(Path, lists), None))
 
 
-def _add_lines(labels: Collector, file: str, names: yolo_index.ClassNames) -> None:
+def _pair_folders(source: Source) -> dict[str, str]:
+    """The images that have a label file, each with that file."""
+    files = per_image.label_files(source, ".txt", _is_labels)
+    finder = per_image.ImageFinder(files, source.image_dir)
+    for file in finder.files:
+        finder.find(file)
+    if not finder.label_of:
+        raise UserError(
+            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
+            "Give the images' folder with --images DIR."
+        )
+    return finder.label_of
+
+
+def _pair_listed(source: Source, images: list[str]) -> dict[str, str]:
+    """The listed images, each with its label file, or with "" if it has none."""
+    pairs, root = {image: _label_of(image) for image in images}, source.path.parent
+    if any(pairs.values()) and source.image_dir.is_relative_to(root):
+        return pairs
+    # The labels may have been exported without their images. Those that have them stay with them.
+    files = list(walk_files(root))
+    texts = [f for f in files if suffix_of(f) == ".txt" and _EXPORTED.match(relative(f, root))]
+    labels = per_image.by_folder(texts, _is_labels)
+    finder = per_image.ImageFinder(labels, source.image_dir, dict.fromkeys([*images, *files]))
+    for file in finder.files:
+        finder.find(file)
+    exported = {image: finder.label_of.get(image, "") for image in images}
+    return exported if any(exported.values()) else pairs
+
+
+def _label_of(image: str) -> str:
+    """Ultralytics' and Darknet's rule: in `labels` for the last `images`, or beside the image."""
+    beside = os.path.splitext(image)[0] + ".txt"
+    mirrored = re.sub(r"^(.*[/\\])(?:images|JPEGImages)(?=[/\\])", r"\1labels", beside)
+    return next(filter(os.path.isfile, (mirrored, beside)), "")
+
+
+def _add_lines(labels: Collector, file: str, names: ClassNames) -> None:
     for row, line in enumerate(base.read_text(file).splitlines(), 1):
         if not (fields := line.split()):
             continue
@@ -93,7 +192,7 @@ def _add_lines(labels: Collector, file: str, names: yolo_index.ClassNames) -> No
         labels.add_box(label, box)
 
 
-def _parse(fields: list[str], names: yolo_index.ClassNames) -> tuple[int, tuple[float, ...]]:
+def _parse(fields: list[str], names: ClassNames) -> tuple[int, tuple[float, ...]]:
     """A line's class, and its box in fractions. A ValueError says what is wrong with it."""
     try:
         label, *values = map(float, fields[:5] if len(fields) == 6 else fields)
@@ -108,80 +207,10 @@ def _parse(fields: list[str], names: yolo_index.ClassNames) -> tuple[int, tuple[
         raise ValueError("is not in 0-1 fractions of the image. Divide pixels by the image's size")
     if label < 0 or not label.is_integer():
         raise ValueError("does not start with a class's number. Count classes from 0")
-    if names.names and label >= len(names.names):
+    if names.names and label not in names.names:
+        known = f"only 0 to {max(names.names)}" if label > max(names.names) else "no such class"
         raise ValueError(
-            f"has class {label:.0f}, but {names.path} names only 0 to {len(names.names) - 1}. "
+            f"has class {label:.0f}, but {names.files[0]} names {known}. "
             "Add the class there, or count classes from 0"
         )
     return int(label), around(*values) if len(values) == 4 else hull(values)
-
-
-def _pair_listed(source: Source, labels: Collector) -> dict[str, str | None]:
-    """The images that a data.yaml or a list names, each with its label file."""
-    images, root = yolo_index.images_of(source), source.path.parent
-    # Images that lie elsewhere may have labels of their own there, which are not these.
-    files = list(map(_label_of, images)) if source.image_dir.is_relative_to(root) else []
-    if not any(files):
-        files = _labels_below(root, source.subset or role_of(source.path.stem), images)
-    if not any(files):
-        files = list(map(_label_of, images))
-    # The label files of other splits may be here too, but then so are their images.
-    pairs, used = dict(zip(images, files, strict=True)), set(files)
-    folders = {os.path.dirname(f): os.path.dirname(image) for image, f in pairs.items() if f}
-    for label_dir, image_dir in folders.items():
-        spare = [f for f in walk_files(label_dir, 0) if f not in used and f.endswith(".txt")]
-        stems = set(map(stem_of, walk_images(image_dir, 0))) if spare else set()
-        for file in spare:
-            if stem_of(file) not in stems and not yolo_index.is_description(file):
-                labels.count(_ORPHANS, os.path.basename(file))
-    return pairs
-
-
-def _labels_below(root: Path, role: str | None, images: list[str]) -> list[str | None]:
-    """The label files, where they were exported without their images, but not another split's."""
-    texts = [file for file in walk_files(root) if file.lower().endswith(".txt")]
-    texts = in_subset(texts, root, role or NO_ROLE) + in_subset(texts, root, NO_ROLE) * bool(role)
-    stems = [os.path.splitext(image)[0].replace(os.sep, "/") for image in images]
-    own = FileIndex(root / "labels", (f for f in texts if f.startswith(str(root / "labels"))))
-    files = list(map(own.find, stems))
-    return files if any(files) else list(map(FileIndex(root, texts).find, map(stem_of, images)))
-
-
-def _pair_folders(source: Source, labels: Collector) -> dict[str, str | None]:
-    """The images of a folder of label files, each with its label file."""
-    files = [file for file in label_files(source, ".txt") if not yolo_index.is_description(file)]
-    pairs: dict[str, str | None] = {}
-    images = list(walk_images(source.image_dir))
-    if source.path in (source.image_dir, Path(_mirrored(os.path.join(source.image_dir, "")))):
-        pairs = {i: _label_of(i) for i in in_subset(images, source.image_dir, source.subset)}
-    index = FileIndex(source.image_dir, images)
-    for file in sorted(set(files) - set(pairs.values())):
-        if image := index.find(os.path.splitext(relative(file, source.path))[0]):
-            pairs[image] = file
-        else:
-            labels.count(_ORPHANS, relative(file, source.path))
-    labelled: dict[str, str | None] = {image: file for image, file in pairs.items() if file}
-    if not labelled:
-        raise UserError(
-            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
-            "Give the images' folder with --images DIR."
-        )
-    # Where most images have no label file, labelling is not finished, and they are no background.
-    return pairs if 2 * len(labelled) >= len(pairs) else labelled
-
-
-def _mirrored(path: str) -> str:
-    """Ultralytics' and Darknet's rule: the last folder named for images becomes 'labels'."""
-    return re.sub(r"^(.*[/\\])(?:images|JPEGImages)(?=[/\\])", r"\1labels", path)
-
-
-def _label_of(image: str) -> str | None:
-    files = (os.path.splitext(path)[0] + ".txt" for path in (_mirrored(image), image))
-    return next(filter(os.path.isfile, files), None)
-
-
-def _start_of(file: str | Path) -> str:
-    try:
-        return base.read_text(file)[:1000].lstrip()
-    except UserError:
-        return ""

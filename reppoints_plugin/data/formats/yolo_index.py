@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,165 +10,165 @@ from typing import Any, NamedTuple
 import yaml
 
 from ...errors import UserError
-from ..folder import role_of
-from ..notes import Note, note
-from ..paths import locate_images, stem_of, walk_files, walk_images
+from ..folder import SPELLINGS, role_of
+from ..paths import is_image, list_folder, locate_images, suffix_of, walk_files
+from ..records import id_key
 from . import base
-from .base import Source
 
 YAML = (".yaml", ".yml")
-_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
-_NOTHING = ("", "null", "None", "~")
+_NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
+# Darknet's folder also has the names of other data sets, and Label Studio's classes.txt need not
+# be in the order of the ids. So these files win over the others.
+_FIRST_CHOICE = ("obj.names", "notes.json")
+# Roboflow writes this for a folder beside the file, and also for a split that it did not export.
+_ROBOFLOW_ENTRY = re.compile(r"\.\./(train|valid|test)/images")
 
 
 class ClassNames(NamedTuple):
-    path: Path
-    names: list[str]  # empty where no file gives them
+    files: list[str]  # that give these names; the first has them all
+    names: dict[int, str]
     keypoints: bool = False  # whether they follow each line's box
 
 
-def splits_in(path: Path, images: Path | None) -> tuple[dict[str, list[str]], list[Note]]:
-    """The images of each split that a data.yaml names. Any other YAML file has none."""
-    content = _description(path)
-    entries = {key: own for key in _KEYS if (own := _entries(content, key))}
-    splits = {key: _images_of_entries(path, content, own, images) for key, own in entries.items()}
-    if splits.get("train") == []:
-        return {}, []  # The folders' names tell more than this file does.
-    lost = [f"{key}: {', '.join(entries[key])}" for key in splits if not splits[key]]
-    notes = note(f"splits in {path.name} that have no images, not used", lost)
-    return {key: found for key, found in splits.items() if found}, notes
-
-
-def images_of(source: Source) -> list[str]:
+class Listed(NamedTuple):
     """The images of one split of a data.yaml, or of a list."""
-    if source.path.suffix.lower() not in YAML:
-        return listed_images(source.path, source.image_dir)
-    content = _description(source.path)
-    entries = _entries(content, source.subset or "train")
-    folders = (None, source.image_dir, *source.image_dir.parents[:3])
-    for images in folders:  # until they are found where `find` found them
-        found = _images_of_entries(source.path, content, entries, images)
-        if found and all(image.startswith(os.path.join(source.image_dir, "")) for image in found):
-            return found
-    raise UserError(
-        f"{source.path}: its {source.subset or 'train'} split has no images in {source.image_dir}. "
-        "Correct its paths, or give the images' folder with --images DIR."
-    )
+
+    images: list[str]
+    folders: list[str]  # that hold them
+    lists: list[str]  # that name them
 
 
-def listed_images(path: Path, images: Path | None) -> list[str]:
-    """The images in a list, whose paths are often another machine's or another folder's."""
-    lines = (line.strip().replace("\\", "/") for line in base.read_text(path).splitlines())
-    root = images or path.parent
+def entries_of(path: Path) -> dict[str, list[str]]:
+    """The folders and lists that a data.yaml names for each split. Other YAML files name none."""
+    content, splits = _description(path), {}
+    for split in ("train", "val", "test"):
+        value: Any = next((content[word] for word in SPELLINGS[split] if word in content), [])
+        entries = [e for e in (value if isinstance(value, list) else [value]) if isinstance(e, str)]
+        if entries := [entry for entry in entries if entry not in ("", "null", "None", "~")]:
+            splits[split] = list(dict.fromkeys(entries))
+    return splits
+
+
+def described_images(path: Path, split: str, image_dir: Path | None) -> Listed:
+    """The images of one split of a data.yaml. With `image_dir`, only images in that folder."""
+    # `path:` is taken from the file's folder, or as in Ultralytics from the working directory.
+    # In a set that was copied from elsewhere it is often not there, and is then left out.
+    stated = os.path.expanduser(str(_description(path).get("path") or ".").replace("\\", "/"))
+    root = next(filter(os.path.isdir, [path.parent / stated, Path.cwd() / stated]), path.parent)
+    found, places = Listed([], [], []), set()
+    for entry in entries_of(path).get(split, []):
+        is_list = suffix_of(entry) == ".txt"
+        place = _resolve(entry, [root], None if is_list else image_dir)
+        if place is None and _ROBOFLOW_ENTRY.fullmatch(entry) and split != "train":
+            continue
+        if place is None or place in places:
+            where = f" in {image_dir}" if image_dir and not is_list else f", seen from {root}"
+            raise UserError(
+                f"{path}: '{split}:' names {entry}, which is not there{where}. Correct or remove "
+                "that path, or give the images' folder with --images DIR."
+            )
+        places.add(place)
+        if is_list:
+            part = listed_images(Path(place), image_dir, root)
+        elif os.path.isdir(place):
+            part = Listed(list(filter(is_image, walk_files(place))), [place], [])
+        else:
+            part = Listed([place], [os.path.dirname(place)], [])
+        for whole, more in zip(found, part, strict=True):
+            whole += more
+    return found
+
+
+def listed_images(path: Path, image_dir: Path | None, *roots: Path) -> Listed:
+    """The images in a list. Darknet's lists start their paths one folder above their own."""
 
     @cache
     def folder_of(stated: str) -> str:
-        return str(_resolve(stated, [root] if images else [root, root.parent]) or root / stated)
+        place = _resolve(stated, [path.parent, *roots, path.parent.parent], image_dir)
+        return place or str((image_dir or path.parent) / stated)
 
-    names = [os.path.split(line) for line in dict.fromkeys(lines) if line]
+    lines = (base.image_name(line) for line in base.read_text(path).splitlines())
+    names = [os.path.split(line) for line in lines if line]
     paths = [os.path.join(folder_of(folder), name) for folder, name in names]
-    return list(dict.fromkeys(locate_images(root, paths)))
+    images = locate_images(image_dir or path.parent, paths)
+    return Listed(images, list(set(map(os.path.dirname, images))), [str(path)])
 
 
-def class_names(path: Path) -> ClassNames:
-    """The names in `path` if it is a data.yaml, or else in the nearest files that have them."""
-    for place in (path, *path.parents[:4]):
-        files = walk_files(place, 6 if place == path else 0) if place.is_dir() else [str(place)]
-        likely = (file for file in files if _is_name_list(file) or file.lower().endswith(YAML))
-        found = [names for names in map(_class_names_in, likely) if names.names]
-        # Darknet's own folder also has the names of COCO, VOC and others.
-        found = [names for names in found if names.path.name == "obj.names"] or found
-        if not found:
-            continue
-        best = max(found, key=lambda names: (len(names.names), names.path.suffix in YAML))
-        if not all(best.names):
+def _resolve(stated: str, roots: list[Path], image_dir: Path | None) -> str | None:
+    """Where a stated path is. With `image_dir`, only a place in that folder counts."""
+    stated = os.path.expanduser(stated.replace("\\", "/"))
+    spellings = [stated]
+    if _ROBOFLOW_ENTRY.fullmatch(stated):
+        spellings = [stated.removeprefix("../"), stated]
+    elif stated.startswith("../"):
+        spellings.append(stated.removeprefix("../"))  # Ultralytics tries this too.
+    if image_dir or not stated.startswith("../"):
+        # Another machine's folders may come first. What is left must spell the same split, or
+        # a missing `val/images` would be taken for `images`.
+        parts = [part for part in stated.split("/") if part]
+        role = role_of("", *parts[-2:][::-1])
+        ends = (parts[start:] for start in range(len(parts)))
+        spellings += ["/".join(end) for end in ends if role_of("", *end[-2:][::-1]) == role]
+    roots = [*roots, image_dir, *image_dir.parents] if image_dir else roots
+    for place in (os.path.normpath(root / spelling) for root in roots for spelling in spellings):
+        if os.path.exists(place) and (not image_dir or Path(place).is_relative_to(image_dir)):
+            return place
+    return None
+
+
+def class_names(path: Path, folders: Iterable[Path]) -> ClassNames:
+    """The names in `path` if it is a data.yaml, or else those in the files of `folders`."""
+    if suffix_of(path.name) in YAML and (own := _names_in(str(path))).names:
+        return own
+    files = [file for folder in sorted(folders) for file in list_folder(folder)[1]]
+    files = [file for file in files if is_name_list(file) or suffix_of(file) in YAML]
+    found = [names for names in map(_names_in, files) if names.names]
+    found = [n for n in found if os.path.basename(n.files[0]) in _FIRST_CHOICE] or found
+    found.sort(key=lambda names: (len(names.names), names.keypoints), reverse=True)
+    for other in found[1:]:
+        # labelImg adds classes to its list as they are met, so an older list may be shorter.
+        if not other.names.items() <= found[0].names.items():
             raise UserError(
-                f"{best.path}: class {best.names.index('')} has no name. Name or remove it."
+                f"{found[0].files[0]} and {other.files[0]} name the classes differently, and "
+                "either may belong to these labels. Keep one, and number every label by it."
             )
-        for other in found:
-            if other.names != best.names[: len(other.names)]:
-                raise UserError(
-                    f"{best.path} and {other.path} name the classes differently, and either may "
-                    "belong to these labels. Keep one, and number every label by it."
-                )
-        return best
-    return ClassNames(path, [])
+    return found[0]._replace(files=[n.files[0] for n in found]) if found else ClassNames([], {})
 
 
-def _class_names_in(file: str) -> ClassNames:
-    content = _description(Path(file)) if file.lower().endswith(YAML) else {}
+def is_name_list(file: str) -> bool:
+    name = file.rpartition(os.sep)[2].lower()
+    return name in _NAME_LISTS or name in _FIRST_CHOICE or name.endswith(".names")
+
+
+def _names_in(file: str) -> ClassNames:
+    content = _description(Path(file)) if suffix_of(file) in YAML else {}
     names = content.get("names") or []
-    if _is_name_list(file):
-        names = base.read_text(file).strip().splitlines()
-    elif isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+    try:
+        if suffix_of(file) == ".json":
+            if '"categories"' in base.start_of(file):
+                names = {c["id"]: c["name"] for c in base.read_json(file)["categories"]}
+        elif is_name_list(file):
+            names = base.read_text(file).strip().splitlines()
+        pairs = enumerate(names) if isinstance(names, list) else names.items()
+        by_id = dict(sorted((int(id_key(number)), name.strip()) for number, name in pairs))
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise UserError(
-            f"{file}: 'names' is neither a list of names nor one for each number from 0. "
-            "Write it as names: [cat, dog]."
-        )
-    return ClassNames(Path(file), [name.strip() for name in names], "kpt_shape" in content)
-
-
-def is_description(file: str) -> bool:
-    """Whether a text file among the labels is a list of classes or images, or a README."""
-    stem = stem_of(file).lower()
-    is_list = stem.isalpha() and role_of(stem) is not None
-    return is_list or _is_name_list(file) or stem.startswith(("readme", "license"))
-
-
-def _is_name_list(file: str) -> bool:
-    name = os.path.basename(file).lower()
-    return name in ("classes.txt", "labels.txt", "_darknet.labels") or name.endswith(".names")
+            f"{file}: the classes are neither a list of names nor names with whole numbers. "
+            "In a data.yaml, write them as names: [cat, dog] or names: {0: cat, 5: dog}."
+        ) from None
+    if unnamed := [number for number, name in by_id.items() if not name]:
+        raise UserError(f"{file}: class {unnamed[0]} has no name. Name or remove it.")
+    return ClassNames([file], by_id, "kpt_shape" in content)
 
 
 def _description(path: Path) -> dict[str, Any]:
-    if not base.begins_with(path, "names", "nc:", "train:"):
+    """The content of a data.yaml. It is empty for another program's YAML file."""
+    if not re.search(r"(^|[{,])\W*(names|nc)\W*:", base.start_of(path, None), re.MULTILINE):
         return {}
-    text = base.read_text(path)
     try:
         # This loader builds only text, lists and dicts, so a class named 'no' or '1.10' stays so.
-        content = yaml.load(text, yaml.BaseLoader)
+        content = yaml.load(base.read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        if not re.search(r"^\W*(names|nc)\b", text, re.MULTILINE):  # another program's file
-            return {}
         cause = " ".join(str(error).split())
         raise UserError(f"{path}: not valid YAML ({cause}). Correct it.") from None
     return content if isinstance(content, dict) and content.keys() & {"names", "nc"} else {}
-
-
-def _entries(content: dict[str, Any], key: str) -> list[str]:
-    value: Any = next((content[word] for word in _KEYS.get(key, ()) if word in content), [])
-    entries = value if isinstance(value, list) else [value]
-    return [entry for entry in entries if isinstance(entry, str) and entry not in _NOTHING]
-
-
-def _images_of_entries(
-    path: Path, content: dict[str, Any], entries: list[str], images: Path | None
-) -> list[str]:
-    # The file's own folder comes before its `path:`, which in a copy still names the original.
-    roots = [path.parent]
-    if isinstance(stated := content.get("path"), str):
-        roots += filter(None, [_resolve(stated, [path.parent, path.parent.parent, Path.cwd()])])
-    found: list[str] = []
-    for entry in entries:
-        is_list = entry.lower().endswith(".txt")
-        place = _resolve(entry, [images] if images and not is_list else roots)
-        if place and is_list:
-            found += listed_images(place, images)
-        elif place:
-            found += walk_images(place) if place.is_dir() else [str(place)]
-    return list(dict.fromkeys(found))
-
-
-def _resolve(stated: str, roots: list[Path]) -> Path | None:
-    """Where a stated path is: below one of `roots`, as it stands, or with fewer of its folders."""
-    parts = [part for part in stated.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    # Roboflow writes '../train/images' for a folder beside the file, so '..' is tried second.
-    places = [root.joinpath(*parts) for root in roots if parts]
-    places += [root / os.path.expanduser(stated.replace("\\", "/")) for root in roots]
-    for start in range(1, len(parts)):
-        # A split that is not here must not be taken for a folder with all the images.
-        if role_of("", *parts[start:][::-1]) == role_of("", *parts[-2:][::-1]):
-            places += [root.joinpath(*parts[start:]) for root in roots]
-    return next((Path(os.path.normpath(place)) for place in places if os.path.exists(place)), None)

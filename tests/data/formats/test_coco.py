@@ -3,12 +3,12 @@ import pytest
 from data.exports import TARGETS, changed, clean, each, targets, write
 from pycocotools import mask as masks
 
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.layout import read_labels
 from reppoints_plugin.errors import UserError
 
 
 def read(root, coco):
-    return read_annotations(write(root / "a.json", coco))
+    return read_labels(write(root / "a.json", coco))
 
 
 @pytest.mark.parametrize(

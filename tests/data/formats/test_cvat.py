@@ -1,12 +1,12 @@
 import pytest
 from data.exports import CLASSES, TARGETS, targets, write_images
-from data.writers import cvat_file, cvat_images, put
+from data.writers import cvat_file, cvat_images, put, read_split
 
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.layout import read_layout
 
 
 def read(root, body):
-    return find_layout(put(root / "annotations.xml", cvat_file(body)))["train"].whole().read()
+    return read_split(put(root / "annotations.xml", cvat_file(body)))
 
 
 def test_project_gives_its_subsets(tmp_path):
@@ -14,7 +14,9 @@ def test_project_gives_its_subsets(tmp_path):
     body = "".join(cvat_images(f'subset="{subset}"') for subset in subsets.values())
     put(tmp_path / "annotations.xml", cvat_file(body))
     folders = {name: write_images(tmp_path / "images" / s) for name, s in subsets.items()}
-    found = {n: (s.image_dir, targets(s.read())) for n, s in find_layout(tmp_path).items()}
+    found = {
+        n: (s.origins[0].image_dir, targets(s)) for n, s in read_layout(tmp_path).splits.items()
+    }
     assert found == {name: (folder, TARGETS) for name, folder in folders.items()}
 
 

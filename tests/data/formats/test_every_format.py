@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 from data.exports import CLASSES, TARGETS, targets, write_images
-from data.writers import WRITERS, put, write_each, write_set
+from data.writers import WRITERS, put, read_split, unused, write_each, write_set
 
-from reppoints_plugin.data.check import check_data
+from reppoints_plugin.cli import main
+from reppoints_plugin.data.classes import with_classes
 from reppoints_plugin.data.dataset import CocoDataset
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.evaluation.metric import CocoMetric
 
@@ -20,11 +21,14 @@ def label_files(root):
     return sorted(path for path in root.rglob("*.*") if path.suffix != ".png")
 
 
-def average_precision(split):
+def average_precision(data):
     """Of detections that are each a little further off than the last."""
     meta = dict(classes=CLASSES)
-    dataset = CocoDataset(**split.dataset_fields(), metainfo=meta, serialize_data=False)
-    metric = CocoMetric(**split.metric_fields())
+    ann_file, image_dir, label_format, subset, _, _ = data.origins[0]
+    fields = dict(ann_file=str(ann_file), label_format=label_format, subset=subset)
+    prefix = dict(img=str(image_dir))
+    dataset = CocoDataset(**fields, data_prefix=prefix, metainfo=meta, serialize_data=False)
+    metric = CocoMetric(**fields)
     metric.dataset_meta = meta
     for index, (name, objects) in enumerate(TARGETS.items()):
         info = dataset.get_data_info(index)
@@ -44,10 +48,10 @@ def test_one_set_in_five_formats_gives_the_same_targets_and_ap(tmp_path):
     for label_format in WRITERS:
         for split in ("train", "valid"):
             write_set(tmp_path / label_format / split, label_format)
-        layout = find_layout(tmp_path / label_format)
-        assert {split.label_format for split in layout.values()} == {label_format}
-        assert check_data(layout).details().endswith("Nothing is changed or dropped.")
-        scores.add(average_precision(layout["val"]))
+        splits, notes = read_layout(tmp_path / label_format)
+        assert {data.origins[0].label_format for data in splits.values()} == {label_format}
+        assert not (notes or splits["train"].notes or splits["val"].notes)
+        scores.add(average_precision(splits["val"]))
     assert len(scores) == 1 and 0.2 < scores.pop() < 0.9
 
 
@@ -56,38 +60,79 @@ def test_one_set_in_five_formats_gives_the_same_targets_and_ap(tmp_path):
 def test_files_as_windows_saves_them_are_read(tmp_path, label_format, encoding):
     for path in label_files(write_set(tmp_path, label_format)):
         path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
-    assert targets(find_layout(tmp_path)["train"].whole().read(CLASSES)) == TARGETS
+    assert targets(read_split(tmp_path, classes=CLASSES)) == TARGETS
 
 
 @every_format
-def test_images_are_found_below_the_folder_or_given(tmp_path, label_format):
+def test_images_are_found_below_the_folder_or_given(tmp_path, label_format, capsys):
     WRITERS[label_format](tmp_path / "set/exported")
-    with pytest.raises(UserError, match="--images DIR") as error:
-        check_data(find_layout(tmp_path / "set"))
-    assert len(str(error.value).splitlines()) <= 2
+    assert main(["check", str(tmp_path / "set"), "--out", str(tmp_path / "out")]) == 2
+    error = capsys.readouterr().err
+    assert "--images DIR" in error and len(error.splitlines()) <= 2
     photos = write_images(tmp_path / "photos/day one")
-    for layout in (find_layout(tmp_path / "set", images=photos.parent), find_layout(tmp_path)):
-        assert layout["train"].image_dir == photos
-        assert targets(layout["train"].whole().read(CLASSES)) == TARGETS
+    for data in (read_split(tmp_path / "set", images=photos.parent), read_split(tmp_path)):
+        assert data.origins[0].image_dir == photos
+        assert targets(with_classes(data, CLASSES)) == TARGETS
 
 
 @every_format
-def test_labels_are_read_again_only_after_an_edit(tmp_path, label_format):
-    split = find_layout(write_set(tmp_path, label_format))["train"].whole()
-    assert split.read().objects is split.read().objects
+def test_two_folders_that_could_hold_the_images_are_refused(tmp_path, label_format):
+    WRITERS[label_format](tmp_path / "exported")
+    write_images(tmp_path / "photos")
+    resized = write_images(tmp_path / "resized")
+    with pytest.raises(UserError, match=r"any of .*photos/a\.png', .*resized/a\.png'.* --images"):
+        read_layout(tmp_path)
+    assert read_split(tmp_path, images=resized).paths[0] == str(resized / "a.png")
+
+
+@every_format
+def test_labels_are_read_as_they_are_now(tmp_path, label_format):
+    assert "dog" in read_split(write_set(tmp_path, label_format)).classes
     for path in label_files(tmp_path):
-        path.write_text(path.read_text("utf-8").replace("dog", "wolf"), "utf-8")
-    assert "wolf" in split.read().classes
+        path.write_text(path.read_text("utf-8").replace("dog", "sea\u00a0lion"), "utf-8")
+    assert "sea lion" in read_split(tmp_path).classes
+
+
+@every_format
+def test_looping_links_give_each_image_once(tmp_path, label_format):
+    root = write_set(tmp_path / "set", label_format)
+    write_set(tmp_path / "other", label_format)
+    for name, target in dict(a=".", b=".", up="..").items():
+        (root / name).symlink_to(target)
+    assert len(read_split(root).paths) == 4 and not unused(root)
+
+
+@every_format
+def test_labels_are_found_at_any_depth(tmp_path, label_format):
+    write_set(tmp_path.joinpath(*"abcdefgh"), label_format)
+    assert targets(read_split(tmp_path, classes=CLASSES)) == TARGETS
+
+
+@every_format
+def test_label_studios_prefix_is_not_part_of_an_images_name(tmp_path, label_format):
+    write_images(tmp_path / "images")
+    WRITERS[label_format](tmp_path / "labels")
+    for path in label_files(tmp_path):
+        put(path, re.sub(r"(\w+\.png)", r"a3fa9c1b-\1", path.read_text("utf-8")))
+        if f"{path.stem}.png" in TARGETS:
+            path.rename(path.with_name(f"a3fa9c1b-{path.name}"))
+    data = read_split(tmp_path)
+    assert data.paths == tuple(str(tmp_path / "images" / name) for name in TARGETS)
+    assert data.image_counts().tolist() == [2, 2, 1, 0]
 
 
 @pytest.mark.parametrize("label_format", ["cvat", "labelme", "voc", "yolo"])
 def test_two_formats_must_agree(tmp_path, label_format):
     write_set(write_set(tmp_path, label_format), "coco")
-    assert "the same labels in another format" in check_data(find_layout(tmp_path)).summary()
+    assert "the same labels in another format" in unused(tmp_path)
     put(tmp_path / "labels.json", (tmp_path / "labels.json").read_text().replace("[30,", "[20,"))
-    with pytest.raises(UserError, match=r"COCO JSON in 'labels.json' and as .* first on c\.png"):
-        find_layout(tmp_path)
-    assert find_layout(tmp_path / "labels.json")["train"].label_format == "coco"
+    with pytest.raises(UserError, match=r"COCO JSON in 'labels.json' and as .* differ on c\.png"):
+        read_layout(tmp_path)
+    chosen = read_split(tmp_path, label_format=label_format)
+    assert targets(chosen) == TARGETS and "labels.json" in unused(
+        tmp_path, label_format=label_format
+    )
+    assert read_split(tmp_path / "labels.json").origins[0].label_format == "coco"
 
 
 @every_format
@@ -97,19 +142,19 @@ def test_format_that_cannot_be_read_does_not_give_way_to_another(tmp_path, label
     put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + "?")
     write_set(tmp_path, "cvat" if label_format == "coco" else "coco")
     with pytest.raises(UserError, match=damaged.name):
-        find_layout(tmp_path)
+        read_layout(tmp_path)
 
 
 def test_other_programs_files_that_do_not_parse_are_no_second_format(tmp_path):
     put(write_set(tmp_path, "voc") / "metadata.json", '{"a": 1}\n{"a": 2}\n')
     put(tmp_path / "deploy.yaml", "namespace: {{ x }\n")
-    assert find_layout(tmp_path)["train"].label_format == "voc"
+    assert read_split(tmp_path).origins[0].label_format == "voc"
 
 
 @pytest.mark.parametrize("text", ["", "a photo of a cat"])
 def test_other_text_files_with_the_names_of_images_are_no_second_format(tmp_path, text):
     write_each(write_set(tmp_path, "coco"), ".txt", lambda name: text)
-    assert find_layout(tmp_path)["train"].label_format == "coco"
+    assert read_split(tmp_path).origins[0].label_format == "coco"
 
 
 @pytest.mark.parametrize("label_format", ["cvat", "voc"])
@@ -117,7 +162,7 @@ def test_xml_entities_are_refused(tmp_path, label_format):
     path = label_files(write_set(tmp_path, label_format))[0]
     put(path, '<!DOCTYPE a [<!ENTITY e "cat">]>' + path.read_text("utf-8").replace("cat", "&e;"))
     with pytest.raises(UserError, match="declares XML entities"):
-        check_data(find_layout(tmp_path))
+        read_layout(tmp_path)
 
 
 ODD = [
@@ -157,7 +202,10 @@ def damage(content, rng):
 
 @every_format
 @pytest.mark.parametrize("seed", [0])
-def test_damaged_labels_give_clean_boxes_or_a_message(tmp_path, label_format, seed):
+def test_damaged_labels_give_clean_boxes_or_a_message(
+    tmp_path, tmp_path_factory, label_format, seed
+):
+    sheets = tmp_path_factory.mktemp("sheets")
     write_set(tmp_path, label_format)
     if label_format == "yolo":
         put(tmp_path / "data.yaml", 'path: x\ntrain: "train.txt"\nnames: [cat, dog, emu]\n')
@@ -168,14 +216,15 @@ def test_damaged_labels_give_clean_boxes_or_a_message(tmp_path, label_format, se
         content = path.read_bytes()
         path.write_bytes(damage(content, rng))
         try:
-            report = check_data({"train": find_layout(tmp_path)["train"].whole()})
+            splits, _ = read_layout(tmp_path)
         except UserError as error:
             assert str(tmp_path) in str(error)
             outcomes.add("refused")
         else:
-            boxes = report.splits["train"].data.objects.boxes
+            boxes = splits["train"].objects.boxes
             assert np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()
-            report.details().encode()
+            if not "".join(splits["train"].classes).isprintable():  # The report prints them.
+                assert main(["check", str(tmp_path), "--out", str(sheets)]) in (0, 2)
             outcomes.add("read")
         path.write_bytes(content)
     assert outcomes == {"read", "refused"}

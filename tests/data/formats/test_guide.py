@@ -5,9 +5,9 @@ from pathlib import Path
 from types import ModuleType
 
 from data.exports import CLASSES, TARGETS, targets, write_images
+from data.writers import read_split
 
 from reppoints_plugin.data.formats import FORMATS
-from reppoints_plugin.data.layout import find_layout
 
 
 def test_the_guides_format_is_found_and_read(tmp_path, monkeypatch):
@@ -18,7 +18,7 @@ def test_the_guides_format_is_found_and_read(tmp_path, monkeypatch):
     rows = [(name, CLASSES[label], *box) for name, own in TARGETS.items() for label, box in own]
     write_images(tmp_path / "images")
     (tmp_path / "valid.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
-    found = targets(find_layout(tmp_path)["val"].read(CLASSES))
+    found = targets(read_split(tmp_path, "val", CLASSES))
     assert {name: sorted(own) for name, own in found.items()} == {
         name: sorted(own) for name, own in TARGETS.items() if own
     }

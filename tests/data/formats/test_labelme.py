@@ -1,8 +1,10 @@
-import pytest
-from data.exports import CLASSES, targets
-from data.writers import labelme_file, put, write_set
+import base64
+import json
+from pathlib import Path
 
-from reppoints_plugin.data.layout import find_layout
+import pytest
+from data.exports import CLASSES, SIZES, TARGETS, targets, write_images
+from data.writers import labelme_file, put, read_split, write_set
 
 
 def shape(kind, *points, **more):
@@ -29,6 +31,17 @@ def shape(kind, *points, **more):
 )
 def test_shapes_become_boxes_or_are_counted(tmp_path, shapes, boxes, finding):
     put(write_set(tmp_path, "labelme") / "a.json", labelme_file("a.png", shapes))
-    data = find_layout(tmp_path)["train"].whole().read(CLASSES)
+    data = read_split(tmp_path, classes=CLASSES)
     assert targets(data)["a.png"] == [(0, box) for box in boxes]
     assert finding in str(data.notes[0]) if finding else not data.notes
+
+
+def test_images_that_only_the_label_files_carry_are_read(tmp_path):
+    photos = write_images(tmp_path / "photos")
+    for name in SIZES:
+        content = json.loads(labelme_file(name))
+        content["imageData"] = base64.b64encode((photos / name).read_bytes()).decode()
+        put((tmp_path / "set" / name).with_suffix(".json"), json.dumps(content))
+    data = read_split(tmp_path / "set")
+    assert targets(data) == TARGETS and not list(tmp_path.glob("set/*.png"))
+    assert [Path(p).read_bytes() for p in data.paths] == [(photos / n).read_bytes() for n in SIZES]

@@ -5,29 +5,30 @@ from data.exports import (
     CHANGES,
     CLASSES,
     TARGETS,
-    add,
-    annotation,
     changed,
     clean,
     each,
     targets,
     write,
 )
+from data.writers import write_set
 
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.classes import with_classes
+from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_changed_file_gives_the_clean_targets(tmp_path, change):
     assert (
-        targets(read_annotations(write(tmp_path / "a.json", changed(change)), CLASSES)) == TARGETS
+        targets(with_classes(read_labels(write(tmp_path / "a.json", changed(change))), CLASSES))
+        == TARGETS
     )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_byte_order_mark_is_read(tmp_path, encoding):
-    data = read_annotations(write(tmp_path / "a.json", encoding=encoding))
+    data = read_labels(write(tmp_path / "a.json", encoding=encoding))
     assert (data.classes, targets(data), data.notes) == (CLASSES, TARGETS, ())
 
 
@@ -44,14 +45,14 @@ def test_byte_order_mark_is_read(tmp_path, encoding):
     ],
 )
 def test_each_change_is_counted_with_examples(tmp_path, change, expected):
-    data = read_annotations(write(tmp_path / "a.json", changed(change)), CLASSES)
+    data = with_classes(read_labels(write(tmp_path / "a.json", changed(change))), CLASSES)
     assert list(map(str, data.notes)) == [expected]
 
 
 def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
     coco = changed("boxes partly outside")
     coco["annotations"][0]["area"] = 123
-    data = read_annotations(write(tmp_path / "a.json", coco))
+    data = read_labels(write(tmp_path / "a.json", coco))
     assert data.objects_in(0).areas.tolist() == [123, 24 * 28]
 
 
@@ -79,7 +80,7 @@ def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
 )
 def test_unusable_file_is_refused_with_its_name_and_the_cause(tmp_path, change, message):
     with pytest.raises(UserError, match=f"a.json: .*{message}"):
-        read_annotations(write(tmp_path / "a.json", changed(change))).require_objects()
+        read_labels(write(tmp_path / "a.json", changed(change))).require_objects()
 
 
 @pytest.mark.parametrize(
@@ -94,11 +95,19 @@ def test_unusable_file_is_refused_with_its_name_and_the_cause(tmp_path, change, 
 def test_file_that_is_not_coco_json_is_refused(tmp_path, content, message):
     (tmp_path / "a.json").write_bytes(content)
     with pytest.raises(UserError, match=message):
-        read_annotations(tmp_path / "a.json")
+        read_labels(tmp_path / "a.json")
 
 
-def test_file_is_read_once_until_it_changes(tmp_path):
+def test_coco_file_needs_no_images_unless_their_folder_is_given(tmp_path):
     path = write(tmp_path / "a.json")
-    assert read_annotations(path) is read_annotations(str(path))
-    write(path, changed(add("annotations", annotation(4, 1, [1, 2, 3, 4]))))
-    assert targets(read_annotations(path))["empty.png"] == [(0, (1, 2, 4, 6))]
+    assert read_labels(path).paths == ()
+    assert read_labels(path, tmp_path / "photos").paths[0] == str(tmp_path / "photos/a.png")
+
+
+def test_folder_with_two_formats_needs_its_format_named(tmp_path):
+    write_set(write_set(tmp_path, "voc"), "yolo")
+    with pytest.raises(UserError, match=r"as 'voc', 'yolo'\. Set label_format"):
+        read_labels(tmp_path)
+    assert targets(read_labels(tmp_path, label_format="yolo")) == TARGETS
+    with pytest.raises(UserError, match="'YOLO' is not 'coco'"):
+        read_labels(tmp_path, label_format="YOLO")
