@@ -22,6 +22,7 @@ from releases.inputs import (
 
 import reppoints_plugin as rp
 from reppoints_plugin.cli import main
+from reppoints_plugin.inference import merge
 
 HERE = Path(__file__).parent
 FIRST, SECOND = "6bf5fc7", "796befc"
@@ -40,6 +41,9 @@ def data(tmp_path_factory):
 def expected(release, tmp_path, monkeypatch):
     """Unpack the release's files into the current folder, and give what it computed."""
     monkeypatch.chdir(tmp_path)
+    # Those releases had a fault: they kept a tile's pieces of a larger object as detections.
+    # The rule that drops these has its own tests. Without it, all else must be the same.
+    monkeypatch.setattr(merge, "_PART_SHARE", np.inf)
     with tarfile.open(HERE / f"{release}.tar.xz") as archive:
         for entry in archive:
             path = Path(entry.name)
