@@ -9,7 +9,7 @@ import torchvision
 from helpers import build, sample, spread
 from mmengine.config import ConfigDict
 
-from reppoints_plugin.head import batching, every_object, head
+from reppoints_plugin.head import batching, every_object, head, oriented
 from reppoints_plugin.head.targets import pad_targets
 
 POINT = dict(type="PointAssigner", scale=4, pos_num=1)
@@ -63,6 +63,6 @@ def targets_of(boxes, labels=None, shape=(160, 224)):
 def fixed_shapes():
     """Take on a CPU the path that a GPU takes."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (batching, every_object, head):
+        for module in (batching, every_object, head, oriented):
             patch.setattr(module, "may_count", lambda _: False)
         yield

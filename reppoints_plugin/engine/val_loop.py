@@ -101,9 +101,12 @@ class ValLoop(TestLoop):
             return model.val_step(batch)
         data = model.data_preprocessor(batch, False)
         inputs, samples = data["inputs"], data["data_samples"]
+        width = model.bbox_head.converter.box_width
         labelled = [
-            _with_labels(sample, dataset.get_data_info(index).get("instances", []), inputs.device)
-            for sample, index in zip(samples, indices, strict=True)
+            _with_labels(
+                sample, dataset.get_data_info(i).get("instances", []), width, inputs.device
+            )
+            for sample, i in zip(samples, indices, strict=True)
         ]
         if hasattr(model, "predict_and_loss"):
             outputs, losses = model.predict_and_loss(inputs, samples, labelled)
@@ -125,14 +128,14 @@ class ValLoop(TestLoop):
 
 
 def _with_labels(
-    sample: DetDataSample, instances: list[dict], device: torch.device
+    sample: DetDataSample, instances: list[dict], width: int, device: torch.device
 ) -> DetDataSample:
     """A copy of `sample` with the dataset's boxes, in the pixels of the network's input.
 
     A test pipeline may load its labels before resizing, after it, or not at all.
     """
-    boxes = torch.tensor([i["bbox"] for i in instances], dtype=torch.float32).reshape(-1, 4)
-    boxes *= torch.tensor(sample.get("scale_factor", (1, 1))).repeat(2)
+    boxes = torch.tensor([i["bbox"] for i in instances], dtype=torch.float32).reshape(-1, width)
+    boxes *= torch.tensor(sample.get("scale_factor", (1, 1))).repeat(width // 2)
     labels = torch.tensor([i["bbox_label"] for i in instances], dtype=torch.long)
     crowd = torch.tensor([bool(i.get("ignore_flag")) for i in instances], dtype=torch.bool)
     labelled = DetDataSample(metainfo=sample.metainfo)

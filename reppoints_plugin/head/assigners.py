@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .batching import blocks, group_argmax, may_count, take
-from .boxes import box_centres, box_sizes, contains, iou
+from .boxes import box_centres, box_sizes, centre_offsets, contains, iou
 from .point_sets import Grid
 from .targets import Targets
 
@@ -28,6 +28,7 @@ class Assigner(Protocol):
 
         `priors` (B, N, 4) has a box for each cell. Those of cells past an image's own size, like
         the boxes of padded objects, are all zero. `logits` (B, N, C) are the cells' classes so far.
+        In an oriented run, all boxes are 8 wide.
         """
 
     def max_positives(self, grid: Grid) -> int | None:
@@ -68,24 +69,27 @@ class PointAssigner:
         return self.pos_num
 
     def __call__(self, grid: Grid, priors: Tensor, logits: Tensor, targets: Targets) -> Tensor:
-        centres, sizes = box_centres(targets.boxes), box_sizes(targets.boxes).clamp(min=1e-6)
+        sizes = box_sizes(targets.boxes).clamp(min=1e-6)
         octave = (sizes / self.scale).log2().mean(dim=-1).trunc()
         gt_level = torch.zeros_like(targets.labels)
         for number, stride in enumerate(grid.strides[1:], start=1):
             gt_level = torch.where(octave >= int(math.log2(stride)), number, gt_level)
 
-        def squares(axis: int, positions: Tensor) -> Tensor:
-            """Squared distances (B, G, n) along one axis, in object sizes."""
-            found = ((positions - centres[..., axis, None]) / sizes[..., axis, None]).square()
-            return found.masked_fill(positions >= targets.pad_sizes[:, axis, None, None], math.inf)
+        def distances(block: slice, x: Tensor, y: Tensor) -> Tensor:
+            """From a block of objects to the cells of a level (B, g, n), in object sizes."""
+            across, down = centre_offsets(targets.boxes[:, block, None, None], x, y)
+            width, height = sizes[:, block, None, None].unbind(-1)
+            right, bottom = targets.pad_sizes[:, None, None, None].unbind(-1)
+            across = (across / width).square_().masked_fill_(x >= right, math.inf)
+            down = (down / height).square_().masked_fill_(y >= bottom, math.inf)
+            return (down + across).flatten(2).sqrt_()
 
         cells, scores = [], []
         for number, (level, shape) in enumerate(zip(grid.levels, grid.shapes, strict=True)):
             positions, count = grid.centres[level].view(*shape, 2), shape[0] * shape[1]
-            across, down = squares(0, positions[0, :, 0]), squares(1, positions[:, 0, 1])
             nearest = []
             for block in blocks(targets.boxes, count):
-                distance = (down[:, block, :, None] + across[:, block, None]).flatten(2).sqrt_()
+                distance = distances(block, positions[:1, :, 0], positions[:, :1, 1])
                 nearest.append(_nearest(distance, min(self.pos_num, count)))
             cells.append(torch.cat([inds for _, inds in nearest], dim=1) + level.start)
             distance = torch.cat([least for least, _ in nearest], dim=1)

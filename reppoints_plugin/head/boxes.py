@@ -1,14 +1,58 @@
-"""Geometry of boxes (..., 4), as (x1, y1, x2, y2). Arguments broadcast against each other."""
+"""Geometry of boxes (..., 4), as (x1, y1, x2, y2). Arguments broadcast against each other.
+
+A function that is marked `_or_oriented` also takes oriented boxes (..., 8), so the assigners and
+the criterion serve both kinds without asking which they have.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from . import oriented
 
+_Result = TypeVar("_Result")
+
+
+def _or_oriented(upright: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Hand oriented boxes to the function of the same name in `oriented.py`."""
+    by_width = {4: upright, 8: getattr(oriented, upright.__name__)}
+
+    @wraps(upright)
+    def either(boxes: Tensor, *others: Any) -> _Result:
+        return by_width[int(boxes.shape[-1])](boxes, *others)
+
+    return either
+
+
+@_or_oriented
+def hull(boxes: Tensor) -> Tensor:
+    """The upright box around each box."""
+    return boxes
+
+
+@_or_oriented
+def of_same_kind(like: Tensor, upright: Tensor) -> Tensor:
+    """Give upright boxes in the form that the boxes `like` have."""
+    return upright
+
+
+@_or_oriented
+def centre_offsets(boxes: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """How far points lie from each box's centre, along its width and along its height."""
+    centre_x, centre_y = box_centres(boxes).unbind(-1)
+    return x - centre_x, y - centre_y
+
+
+@_or_oriented
 def box_centres(boxes: Tensor) -> Tensor:
     """The (x, y) of each box's centre."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+@_or_oriented
 def box_sizes(boxes: Tensor) -> Tensor:
     """The (width, height) of each box; negative if it is inside out."""
     return boxes[..., 2:] - boxes[..., :2]
@@ -28,6 +72,7 @@ def _intersection(a: Tensor, b: Tensor) -> Tensor:
     return width.mul_(torch.minimum(a[3], b[3]).sub_(torch.maximum(a[1], b[1])).clamp_(min=0))
 
 
+@_or_oriented
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """The intersection over the union, with no gradient."""
     a, b = _sides(first), _sides(second)
@@ -35,6 +80,7 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return shared.div_((_area(a) + _area(b)).sub_(shared).clamp_(min=1e-6))
 
 
+@_or_oriented
 def iof(first: Tensor, second: Tensor) -> Tensor:
     """The share of `first` that lies in `second`, with no gradient."""
     a, b = _sides(first), _sides(second)
@@ -54,6 +100,7 @@ def giou(first: Tensor, second: Tensor, eps: float = 1e-6) -> Tensor:
     return shared / union - (hull - union) / hull
 
 
+@_or_oriented
 def contains(boxes: Tensor, points: Tensor) -> Tensor:
     """Whether points (..., 2) lie more than 0.01 pixels inside the boxes."""
     return torch.minimum(points - boxes[..., :2], boxes[..., 2:] - points).amin(dim=-1) > 0.01

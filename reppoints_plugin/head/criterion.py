@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..errors import UserError
 from .assigners import IGNORED
 from .batching import select
-from .boxes import iou
+from .boxes import iou, of_same_kind
 from .losses import box_loss, class_loss
 from .point_sets import FirstPass
 from .stages import Stage
@@ -51,15 +51,16 @@ class Criterion(nn.Module):
 
         # Before any point has moved, a cell stands for a square around it.
         squares = torch.cat([grid.centres - unit / 2, grid.centres + unit / 2], dim=1)
-        assigned_gt = self.init_stage(grid, squares.expand(len(logits), -1, -1), logits, targets)
+        squares = of_same_kind(targets.boxes, squares).expand(len(logits), -1, -1)
+        assigned_gt = self.init_stage(grid, squares, logits, targets)
         pos = _Positives.of(assigned_gt, targets, self.init_stage.max_positives(grid, targets))
-        boxes = pos.boxes(first.initial.flatten(0, 1).index_select(0, pos.inds), to_boxes)
-        loss_init = pos.box_loss(self.loss_init, boxes, unit)
+        initial = first.initial.flatten(0, 1).index_select(0, pos.inds)
+        loss_init = pos.box_loss(self.loss_init, *pos.convert(initial, to_boxes), unit)
 
         with torch.no_grad():
             assigned_gt = self.refine_stage(grid, to_boxes(first.initial), logits, targets)
         pos = _Positives.of(assigned_gt, targets, self.refine_stage.max_positives(grid, targets))
-        boxes = pos.boxes(refine(first, pos.inds), to_boxes)
+        points, boxes = pos.convert(refine(first, pos.inds), to_boxes)
 
         positive = assigned_gt >= 0
         labels = targets.labels.gather(1, assigned_gt.clamp(min=0))
@@ -73,7 +74,7 @@ class Criterion(nn.Module):
         losses = dict(
             loss_cls=class_loss(self.loss_cls, *per_cell, pos.avg_factor),
             loss_pts_init=loss_init,
-            loss_pts_refine=pos.box_loss(self.loss_refine, boxes, unit),
+            loss_pts_refine=pos.box_loss(self.loss_refine, points, boxes, unit),
         )
         if first.evidence is not None:
             losses.update(verification_losses(first.evidence, grid, targets))
@@ -85,7 +86,7 @@ class _Positives(NamedTuple):
 
     inds: Tensor  # (M,), each image · N + cell
     mask: Tensor  # (M,), true for the positives
-    gt_boxes: Tensor  # (M, 4)
+    gt_boxes: Tensor  # (M, 4) or (M, 8)
     avg_factor: Tensor  # the number of positives, with every image counting for at least one
 
     @classmethod
@@ -96,15 +97,18 @@ class _Positives(NamedTuple):
         gt_boxes = targets.boxes[inds // positive.shape[1], gt_inds]
         # The other cells get a box on which any loss is finite, as zero times NaN is NaN.
         filler = torch.arange(4, device=inds.device, dtype=gt_boxes.dtype)
-        gt_boxes = torch.where(mask[:, None], gt_boxes, filler)
+        gt_boxes = torch.where(mask[:, None], gt_boxes, of_same_kind(gt_boxes, filler))
         return cls(inds, mask, gt_boxes, positive.sum(dim=1).clamp(min=1).sum())
 
-    def boxes(self, points: Tensor, to_boxes: Callable[[Tensor], Tensor]) -> Tensor:
-        """The boxes of these cells' points (M, K, 2). Only positives pass a gradient back."""
+    def convert(
+        self, points: Tensor, to_boxes: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Give these cells' points (M, K, 2) and boxes. Only positives pass a gradient back."""
         points = torch.where(self.mask[:, None, None], points, 0)
-        return torch.where(self.mask[:, None], to_boxes(points), self.gt_boxes)
+        return points, torch.where(self.mask[:, None], to_boxes(points), self.gt_boxes)
 
-    def box_loss(self, loss: nn.Module, boxes: Tensor, unit: Tensor) -> Tensor:
-        """Score their boxes, measured in each cell's `unit` (N, 1)."""
+    def box_loss(self, loss: nn.Module, points: Tensor, boxes: Tensor, unit: Tensor) -> Tensor:
+        """Score their points and boxes, measured in each cell's `unit` (N, 1)."""
         scale, weight = unit[self.inds % len(unit)], self.mask.to(boxes.dtype)
-        return box_loss(loss, boxes / scale, self.gt_boxes / scale, weight, self.avg_factor)
+        scaled = points / scale[:, None], boxes / scale, self.gt_boxes / scale
+        return box_loss(loss, *scaled, weight, self.avg_factor)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .batching import blocks, group_argmax, may_count, select, take
-from .boxes import box_centres, box_sizes, iou
+from .boxes import box_sizes, centre_offsets, iou
 from .point_sets import Grid
 from .targets import Targets
 
@@ -49,8 +49,8 @@ def serve_every_object(
 def match_cost(boxes: Tensor, grid: Grid, priors: Tensor) -> Tensor:
     """How badly each cell (..., N) suits a box: off centre, on the wrong level, not overlapping."""
     width, height = box_sizes(boxes).clamp(min=grid.strides[0]).unbind(-1)
-    (x, y), (gt_x, gt_y) = grid.centres.unbind(-1), box_centres(boxes).unbind(-1)
-    distance = torch.hypot((x - gt_x) / width, (y - gt_y) / height)
+    across, down = centre_offsets(boxes, *grid.centres.unbind(-1))
+    distance = torch.hypot(across / width, down / height)
     octaves = ((width * height).sqrt().log2() - (4 * grid.cell_strides).log2()).abs_()
     return distance + octaves - iou(boxes, priors).nan_to_num_(0.0, 0.0, 0.0)
 

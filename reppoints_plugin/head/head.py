@@ -16,9 +16,10 @@ from ..ops.devices import autocast, autocast_dtype
 from ..registry import MODELS
 from . import postprocess
 from .batching import may_count, select, take
-from .boxes import clip_boxes
+from .boxes import clip_boxes, hull
 from .converters import CONVERTERS, Converter
 from .criterion import Criterion
+from .losses import OrientedLoss
 from .network import RepPointsNetwork, scale_gradient
 from .point_sets import Candidates, FirstPass
 from .targets import Targets, image_sizes, pad_sizes, pad_targets
@@ -27,6 +28,7 @@ from .verification.joint import snap_corners
 _FOCAL = dict(type="FocalLoss", use_sigmoid=True, gamma=2.0, alpha=0.25, loss_weight=1.0)
 _INIT_BOX = dict(type="SmoothL1Loss", beta=1 / 9, loss_weight=0.5)
 _REFINE_BOX = dict(type="SmoothL1Loss", beta=1 / 9, loss_weight=1.0)
+ORIENTED_FIX = "For oriented boxes, use a config such as reppoints-tiny_r18 or reppoints_r50."
 # mmdet's head inherits these arguments from its base class, and never reads them.
 _INERT = {"strides", "dcn_on_last_conv", "conv_bias", "loss_bbox", "bbox_coder"}
 
@@ -69,9 +71,16 @@ class RepPointsHead(RepPointsNetwork):
             self.register_parameter(name, nn.Parameter(torch.tensor(values)))
         postprocess.check_test_cfg(test_cfg or {})
         self.test_cfg = ConfigDict({**postprocess.TEST_DEFAULTS, **(test_cfg or {})})
+        if self.converter.oriented and (self.test_cfg.nms or {}).get("type") == "soft_nms":
+            raise UserError("Oriented boxes have no Soft-NMS. Set model.test_cfg.nms.type='nms'.")
         self.criterion = None
         if train_cfg:
             losses = class_loss, MODELS.build(loss_bbox_init), MODELS.build(loss_bbox_refine)
+            if any(isinstance(x, OrientedLoss) != self.converter.oriented for x in losses[1:]):
+                raise UserError(
+                    "transform_method='oriented' needs reppoints_plugin.OrientedLoss as both box "
+                    "losses, and no other converter can use that loss. --oriented sets all three."
+                )
             self.criterion = Criterion(train_cfg, *losses, num_classes, self.point_base_scale)
 
     def _check_converter(self) -> None:
@@ -81,6 +90,8 @@ class RepPointsHead(RepPointsNetwork):
             raise UserError(f"transform_method={method!r} is unknown. Use one of {names}.")
         if self.use_grid_points and not self.converter.encloses_points:
             raise UserError(f"use_grid_points needs transform_method='minmax', not {method!r}.")
+        if self.verification and self.converter.oriented:
+            raise UserError(f"RepPoints v2 verifies upright corners only. {ORIENTED_FIX}")
         if self.verification and not self.converter.corner_points:
             raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
         if self.num_points == 1 and (self.use_grid_points or self.converter.needs_spread):
@@ -92,7 +103,7 @@ class RepPointsHead(RepPointsNetwork):
         return CONVERTERS[self.transform_method]
 
     def to_boxes(self, points: Tensor) -> Tensor:
-        """Convert point sets (..., K, 2) to boxes (..., 4)."""
+        """Convert point sets (..., K, 2) to boxes: upright (..., 4) or oriented (..., 8)."""
         learned = [getattr(self, name) for name in self.converter.parameters]
         slowed = [scale_gradient(parameter, self.moment_mul) for parameter in learned]
         return self.converter.to_boxes(points, *slowed)
@@ -158,7 +169,7 @@ class RepPointsHead(RepPointsNetwork):
         points = points.view(cells.shape[0], -1, self.num_points, 2)
         if first.evidence is not None:
             points = snap_corners(points, cells, first.evidence, grid, sizes)
-        boxes = clip_boxes(self.to_boxes(points), sizes[:, None])
+        boxes = clip_boxes(hull(self.to_boxes(points)), sizes[:, None])
         scores, initial = scores.flatten(1).gather(1, pairs), take(first.initial, cells)
         return Candidates(boxes, scores, labels, points, initial, grid.centres[cells])
 
@@ -166,8 +177,9 @@ class RepPointsHead(RepPointsNetwork):
         self, found: Candidates, samples: list[DetDataSample], rescale: bool
     ) -> list[InstanceData]:
         """Keep the best of each image's candidates."""
+        settings = rescale, self.test_cfg, self.converter
         return [
-            postprocess.final_detections(found.at(image), sample, rescale, self.test_cfg)
+            postprocess.final_detections(found.at(image), sample, *settings)
             for image, sample in enumerate(samples)
         ]
 

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..ops.devices import to_device
-from .boxes import large_enough
+from .boxes import clip_boxes, hull, large_enough
+from .converters import Converter
 from .point_sets import Candidates
+from .rotated_nms import rotated_nms
 
 TEST_DEFAULTS: dict[str, Any] = dict(
     nms_pre=1000,
@@ -54,14 +56,30 @@ def rescaled(found: Candidates, scale_factor: Tensor) -> Candidates:
     )
 
 
+def result_fields(found: Candidates, size: Tensor, converter: Converter) -> dict[str, Tensor]:
+    """Name the fields of detections in an image of `size`. Oriented ones also get `corners`."""
+    if not converter.oriented:
+        return found._asdict()
+    # From the final points, since a resize by two different factors would skew a rectangle.
+    boxes = converter.to_boxes(found.points)
+    hulls = clip_boxes(hull(boxes), size)
+    return found._asdict() | dict(bboxes=hulls, corners=boxes.reshape(-1, 4, 2))
+
+
 def final_detections(
-    found: Candidates, sample: DetDataSample, rescale: bool, test_cfg: Mapping[str, Any]
+    found: Candidates,
+    sample: DetDataSample,
+    rescale: bool,
+    test_cfg: Mapping[str, Any],
+    converter: Converter,
 ) -> InstanceData:
     """Apply the threshold and NMS to one image's candidates; with `rescale`, in its own pixels."""
     found = found.at((found.scores > test_cfg["score_thr"]).nonzero()[:, 0])
+    size = to_device(sample.img_shape[1::-1], found.scores.device)
     if rescale:
-        found = rescaled(found, to_device(sample.scale_factor, found.scores.device))
-    return suppress(InstanceData(**found._asdict()), test_cfg)
+        scale_factor = to_device(sample.scale_factor, size.device)
+        found, size = rescaled(found, scale_factor), size / scale_factor
+    return suppress(InstanceData(**result_fields(found, size, converter)), test_cfg)
 
 
 def suppress(instances: InstanceData, test_cfg: Mapping[str, Any]) -> InstanceData:
@@ -69,9 +87,15 @@ def suppress(instances: InstanceData, test_cfg: Mapping[str, Any]) -> InstanceDa
     inds = large_enough(instances.bboxes, test_cfg.get("min_bbox_size", -1)).nonzero()[:, 0]
     scores = instances.scores[inds]
     if test_cfg["nms"] is not None and len(inds):
-        boxes, labels = instances.bboxes[inds], instances.labels[inds]
-        detections, kept = batched_nms(boxes, scores, labels, test_cfg["nms"])
-        best = slice(test_cfg["max_per_img"] if test_cfg["max_per_img"] > 0 else None)
-        inds, scores = inds[kept[best]], detections[best, -1]  # Soft-NMS lowers the scores
+        labels, nms = instances.labels[inds], test_cfg["nms"]
+        limit = test_cfg["max_per_img"] if test_cfg["max_per_img"] > 0 else len(inds)
+        if "corners" in instances:
+            groups = labels * (not nms.get("class_agnostic"))
+            settings = torch.tensor(float(nms["iou_threshold"])), torch.tensor(limit)
+            kept = rotated_nms(instances.corners[inds], scores, groups, *settings)
+            inds, scores = inds[kept], scores[kept]
+        else:
+            detections, kept = batched_nms(instances.bboxes[inds], scores, labels, nms)
+            inds, scores = inds[kept[:limit]], detections[:limit, -1]  # Soft-NMS lowers the scores
     fields = {name: field[inds] for name, field in instances.items()}
     return InstanceData(**fields | dict(scores=scores))

@@ -15,7 +15,7 @@ from ..ops.devices import to_device
 class Targets(NamedTuple):
     """The labels of B images, padded with zeros to G > 0 objects each. Boxes are in pixels."""
 
-    boxes: Tensor  # (B, G, 4)
+    boxes: Tensor  # (B, G, 4), or (B, G, 8) in an oriented run
     labels: Tensor  # (B, G)
     valid: Tensor  # (B, G), false for padding
     crowds: Tensor  # (B, C, 4), regions whose objects have no boxes of their own

@@ -15,7 +15,8 @@ from torch import nn
 from ..config.flips import flips
 from ..config.loading import entries, is_type
 from ..errors import UserError
-from ..head.postprocess import suppress
+from ..head.point_sets import Candidates
+from ..head.postprocess import result_fields, suppress
 from ..registry import MODELS
 from .adapters import final_test_cfg, from_instances, to_instances
 from .merge import vote
@@ -67,17 +68,19 @@ class TTAModel(BaseTTAModel):
         found = view.pred_instances
         if not view.flip:
             return found
-        width, mirror = view.ori_shape[1], self.module.bbox_head.converter.mirror
+        width, converter = view.ori_shape[1], self.module.bbox_head.converter
         cells = found.cells.clone()
         cells[:, 0] = width - cells[:, 0]
-        return InstanceData(
+        mirrored = Candidates(
             scores=found.scores,
             labels=found.labels,
             bboxes=bbox_flip(found.bboxes, view.ori_shape, "horizontal"),
-            points=mirror(found.points, width),
-            initial_points=mirror(found.initial_points, width),
+            points=converter.mirror(found.points, width),
+            initial_points=converter.mirror(found.initial_points, width),
             cells=cells,
         )
+        size = cells.new_tensor(view.ori_shape[1::-1])
+        return InstanceData(**result_fields(mirrored, size, converter))
 
 
 def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, Any]]:

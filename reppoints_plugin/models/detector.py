@@ -12,7 +12,7 @@ from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..head.head import RepPointsHead
+from ..head.head import ORIENTED_FIX, RepPointsHead
 from ..head.point_sets import FirstPass
 from ..head.targets import pad_targets
 from ..ops.deform_conv import avoid_bf16_offsets
@@ -80,6 +80,8 @@ class RepPointsDetector(SingleStageDetector):
             )
         self.roi_head = None
         if roi_head is not None:
+            if self.bbox_head.converter.oriented:
+                raise UserError(f"The second stage pools upright boxes only. {ORIENTED_FIX}")
             fitted = dict(num_classes=head.num_classes, in_channels=head.in_channels)
             self.roi_head = MODELS.build(dict(roi_head, strides=head.point_strides, **fitted))
         self.channels_last = all(map(_takes_channels_last, self.modules()))
@@ -158,7 +160,7 @@ class RepPointsDetector(SingleStageDetector):
     ) -> list[DetDataSample]:
         found = self.bbox_head.predict_from(first, samples, rescale and not self.roi_head)
         if self.roi_head is not None:
-            found = self.roi_head.predict(feats, found, samples, self.bbox_head.to_boxes, rescale)
+            found = self.roi_head.predict(feats, found, samples, self.bbox_head, rescale)
         return self.add_pred_to_datasample(samples, found)
 
 

@@ -1,6 +1,6 @@
 """An optional second stage: deformable RoI pooling on the boxes that RepPoints found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from mmdet.models import StandardRoIHead
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..head import postprocess
 from ..head.boxes import clip_boxes, move_points
+from ..head.head import RepPointsHead
 from ..head.point_sets import Candidates
 from ..ops.roi_pool import DeformRoIPoolPack
 from ..registry import MODELS
@@ -84,7 +85,7 @@ class DeformRoIHead(StandardRoIHead):
         x: Sequence[Tensor],
         proposals: list[InstanceData],
         samples: list[DetDataSample],
-        to_boxes: Callable[[Tensor], Tensor],
+        head: RepPointsHead,
         rescale: bool,
     ) -> list[InstanceData]:
         """Give the final detections, with the fields of the first stage's."""
@@ -96,11 +97,12 @@ class DeformRoIHead(StandardRoIHead):
         for first, chance, delta, sample in zip(proposals, chances, deltas, samples, strict=True):
             found = Candidates(**dict(first.items()))
             boxes = self.bbox_head.bbox_coder.decode(found.bboxes, delta)
-            points = move_points(found.points, to_boxes(found.points), boxes)
+            points = move_points(found.points, head.to_boxes(found.points), boxes)
             found = found._replace(
                 bboxes=clip_boxes(boxes, boxes.new_tensor(sample.img_shape[1::-1])),
                 scores=(found.scores * chance.gather(1, found.labels[:, None])[:, 0]).sqrt(),
                 points=points,
             )
-            results.append(postprocess.final_detections(found, sample, rescale, self.test_cfg))
+            settings = rescale, self.test_cfg, head.converter
+            results.append(postprocess.final_detections(found, sample, *settings))
         return results

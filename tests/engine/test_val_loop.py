@@ -4,8 +4,11 @@ import shutil
 import pytest
 import torch
 from engine.runs import runner_for
+from helpers import sample
 from mmengine.dataset import pseudo_collate
 from PIL import Image
+
+from reppoints_plugin.engine.val_loop import _with_labels
 
 
 def validate(data, checkpoint, folder, alone=False, labels_at=None):
@@ -60,3 +63,10 @@ def test_the_loss_does_not_depend_on_where_labels_are_loaded(shapes, checkpoint,
     batches = (model.data_preprocessor(pseudo_collate([image])) for image in dataset)
     losses = [model.parse_losses(model(**batch, mode="loss"))[0].item() for batch in batches]
     assert late == early == pytest.approx(sum(losses) / 5, rel=1e-4)
+
+
+def test_oriented_labels_are_scaled_corner_by_corner_and_may_be_absent():
+    diamond = dict(bbox=[4, 0, 8, 4, 4, 8, 0, 4], bbox_label=0)
+    labelled = _with_labels(sample([]), [diamond], 8, torch.device("cpu"))  # by 1.5 and 1.25
+    assert labelled.gt_instances.bboxes.tolist() == [[6, 0, 12, 5, 6, 10, 0, 5]]
+    assert _with_labels(sample([]), [], 8, torch.device("cpu")).gt_instances.bboxes.shape == (0, 8)

@@ -34,7 +34,7 @@ def test_box_losses_equal_mmdets(kind):
     loss, weight = build(dict(type=kind, loss_weight=2.0)), (torch.arange(30) % 3).float()
     pred, target = (random_boxes(30, 0) / 32).requires_grad_(), random_boxes(30, 1) / 32
     expected = loss(pred, target, weight[:, None].repeat(1, 4), avg_factor=7)
-    assert_same_value_and_gradient(box_loss(loss, pred, target, weight, 7), expected, pred)
+    assert_same_value_and_gradient(box_loss(loss, None, pred, target, weight, 7), expected, pred)
 
 
 @pytest.mark.parametrize("kind", ["FocalLoss", "QualityFocalLoss"])
