@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from mmengine.dataset import BaseDataset, Compose, DefaultSampler
 
+from ..geometry import hulls
 from ..registry import DATA_SAMPLERS, DATASETS
 from .cut_boxes import MIN_VISIBLE, cut_boxes
 
@@ -41,7 +42,8 @@ class TileDataset(BaseDataset):
             if max(info["width"], info["height"]) <= self.tile:
                 continue
             squares: dict[tuple[int, int], list[list[float]]] = {}
-            for box in (i["bbox"] for i in info["instances"] if not i["ignore_flag"]):
+            boxes = np.array([i["bbox"] for i in info["instances"] if not i["ignore_flag"]])
+            for box in hulls(boxes).tolist() if len(boxes) else []:
                 square = (box[0] + box[2]) / 2 // self.tile, (box[1] + box[3]) / 2 // self.tile
                 squares.setdefault(square, []).append(box)
             samples += [dict(about, around=boxes) for boxes in squares.values()]
@@ -89,7 +91,9 @@ def _cropped(loaded: dict[str, Any], window: np.ndarray, min_side: float = 0) ->
     boxes = cut_boxes(
         torch.tensor([old["bbox"] for old in loaded["instances"]], dtype=torch.double)
     )
-    boxes.crop_((-window[:2]).tolist(), shape)
+    areas_before = boxes.areas_within(loaded["img"].shape)
+    boxes.translate_((-window[:2]).tolist())
+    boxes.cut_(shape, areas_before)
     unclear = (boxes.visible < MIN_VISIBLE) | (boxes.widths.maximum(boxes.heights) < min_side)
     columns = loaded["instances"], boxes.tensor.tolist(), boxes.visible.tolist(), unclear.tolist()
     instances = [

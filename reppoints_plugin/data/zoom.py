@@ -1,4 +1,4 @@
-"""Scale and crop augmentation that leaves the size of a batch as it is."""
+"""Zooming and rotating, which leave the size of a batch as it is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,6 +47,36 @@ class RandomZoom(BaseTransform):
         return keep_visible(results, boxes)
 
 
+@TRANSFORMS.register_module()
+class RandomRotate(BaseTransform):
+    """Rotates an image about its centre. It keeps its size, so its corners are cut off or grey.
+
+    It is meant for oriented boxes. An upright box would grow to the hull of its rotated corners.
+
+    Args:
+        prob: The share of the images that are rotated.
+        degrees: The largest angle, either way.
+    """
+
+    def __init__(self, prob: float = 0.5, degrees: float = 180) -> None:
+        self.prob, self.degrees = prob, degrees
+
+    @autocast_box_type()
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        if np.random.rand() >= self.prob:
+            return results
+        angle, (height, width) = np.random.uniform(-1, 1) * self.degrees, results["img"].shape[:2]
+        # OpenCV counts from the centre of the first pixel, and boxes from its corner.
+        matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -angle, 1)
+        grey = (GREY, GREY, GREY)
+        results["img"] = cv2.warpAffine(results["img"], matrix, (width, height), borderValue=grey)
+        boxes = boxes_of(results)
+        areas_before = boxes.areas_within((height, width))
+        boxes.rotate_((width / 2, height / 2), angle)
+        boxes.cut_((height, width), areas_before)
+        return keep_visible(results, boxes)
+
+
 def boxes_of(results: dict[str, Any]) -> CutBoxes:
     """Copy a sample's boxes. At the first cut, they take the shares that a tile has left."""
     boxes, instances = cut_boxes(results["gt_bboxes"]), results.get("instances", [])
@@ -72,4 +102,6 @@ def paste(photo: np.ndarray, boxes: CutBoxes, canvas: np.ndarray) -> None:
     shift = np.rint(np.random.rand(2) * (size - own)).astype(int)
     (x1, y1), (x2, y2) = shift.clip(min=0), np.minimum(shift + own, size)
     canvas[y1:y2, x1:x2] = photo[y1 - shift[1] : y2 - shift[1], x1 - shift[0] : x2 - shift[0]]
-    boxes.crop_(shift.tolist(), canvas.shape[:2])
+    areas_before = boxes.areas_within(photo.shape)
+    boxes.translate_(shift.tolist())
+    boxes.cut_(canvas.shape[:2], areas_before)
