@@ -10,6 +10,7 @@ from mmengine.structures import InstanceData
 from reppoints_plugin.checkpoints.files import write_checkpoint
 from reppoints_plugin.checkpoints.stored_config import to_plain
 from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.config.oriented import make_oriented
 from reppoints_plugin.registry import MODELS
 
 MICRO = Path(__file__).with_name("micro.py")
@@ -44,9 +45,11 @@ def spread(head, seed=0):
     return head
 
 
-def untrained_checkpoint(path, options=None):
+def untrained_checkpoint(path, options=None, oriented=False):
     """Save the micro model, changed by config `options`, as training would."""
     config = load_config(MICRO, {"model.bbox_head.num_classes": len(CLASSES), **(options or {})})
+    if oriented:
+        make_oriented(config)
     torch.manual_seed(0)
     model = build(config.model)
     spread(model.bbox_head)
@@ -90,3 +93,22 @@ def weights(path):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def rotated(boxes, angles):
+    """Turn upright boxes (N, 4) about their centres, and give their corners (N, 8)."""
+    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].view(-1, 4, 2)
+    centres = corners.mean(dim=1, keepdim=True)
+    return (centres + rotated_points(corners - centres, angles)).flatten(1)
+
+
+def rotated_points(points, angles):
+    """Turn point sets (N, K, 2) about the origin, clockwise on the screen."""
+    angles = torch.as_tensor(angles, dtype=points.dtype).reshape(-1, 1)
+    turned = torch.view_as_complex(points.contiguous()) * torch.polar(angles * 0 + 1, angles)
+    return torch.view_as_real(turned)
+
+
+def random_oriented_boxes(count, seed, shape=(160, 224), sizes=(4, 120)):
+    angles = 7 * torch.rand(count, generator=torch.Generator().manual_seed(seed + 1))
+    return rotated(random_boxes(count, seed, shape, sizes), angles)

@@ -22,7 +22,9 @@ def _names(mmdet: str, ours: str = "") -> set[str]:
 
 
 _CONVOLUTIONS = _names("Conv Conv2d ConvWS ConvAWS Conv2dAdaptivePadding DCN DCNv2")
-_LOSSES = _names(" ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss")
+_LOSSES = _names(
+    " ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss OrientedLoss"
+)
 _ASSIGNERS = _names(" ".join(ASSIGNERS))
 _TEST_STEPS = {"mmcv.LoadImageFromFile"} | _names(
     "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
@@ -32,7 +34,7 @@ _TRAINING_STEPS = _names(
     "RandomFlip RandomResize RandomChoiceResize RandomChoice RandomApply RandomCrop RandomAffine "
     "MinIoURandomCrop Expand Mosaic CachedMosaic MixUp CachedMixUp PhotoMetricDistortion "
     "YOLOXHSVRandomAug FilterAnnotations",
-    "RandomZoom",
+    "RandomZoom RandomRotate",
 )
 
 # By the key that holds the part. No argument of these reads a file or uses the network, once

@@ -6,7 +6,8 @@ from typing import Any
 
 from .loading import entries, is_type
 
-_FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip")  # mmdet's, and Albu's
+# mmdet's flip, Albu's, and our rotation, which also turns left into right.
+_FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip", "RandomRotate")
 _SIDES = {"left": "right", "l": "r", "左": "右"}
 
 

@@ -3,6 +3,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from helpers import untrained_checkpoint
 from PIL import ExifTags, Image
 
 from reppoints_plugin import Detector
@@ -19,6 +20,12 @@ def _loaded(checkpoint):
 def loaded(_loaded):
     """The small model, to change at will."""
     return deepcopy(_loaded)
+
+
+@pytest.fixture
+def oriented(tmp_path):
+    """The small model with the oriented converter, loaded from its checkpoint alone."""
+    return load_model(untrained_checkpoint(tmp_path / "oriented.pth", oriented=True), device="cpu")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+import torch
 from mmengine.dataset import Compose, pseudo_collate
 from PIL import Image
 from torch.profiler import profile
@@ -8,6 +9,7 @@ from torch.profiler import profile
 from reppoints_plugin import Detector
 from reppoints_plugin.config.loading import inference_pipeline
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.geometry import hulls, paired_iou
 from reppoints_plugin.inference.ahead import THREADS
 from reppoints_plugin.inference.torch_backend import TorchBackend
 
@@ -197,3 +199,14 @@ def test_bad_input_is_explained(make_detector):
         detector.score_thr = 30
     with pytest.raises(UserError, match="batch size is 0"):
         make_detector(batch_size=0)
+
+
+def test_an_oriented_model_gives_rectangles_of_its_points_that_hardly_overlap(oriented, photo):
+    found = Detector(TorchBackend(oriented), score_thr=0.05)(photo(151, 90))
+    boxes = found.corners.reshape(-1, 8)
+    assert len(boxes) > 5
+    converted = oriented.model.bbox_head.to_boxes(torch.tensor(found.points))
+    np.testing.assert_allclose(converted, boxes, atol=1e-3)
+    np.testing.assert_allclose(found.boxes, hulls(boxes).clip(0, [151, 90] * 2), atol=1e-3)
+    overlaps = paired_iou(boxes[:, None], boxes) * (found.labels[:, None] == found.labels)
+    assert 0 < np.triu(overlaps, 1).max() <= oriented.config.model.test_cfg.nms.iou_threshold

@@ -8,6 +8,7 @@ from mmengine.structures import InstanceData
 
 from reppoints_plugin import Detector
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.geometry import paired_iou
 from reppoints_plugin.inference.torch_backend import TorchBackend
 from reppoints_plugin.inference.tta import TTAModel, tta_pipeline, with_tta
 from reppoints_plugin.registry import MODELS
@@ -117,3 +118,14 @@ def test_the_results_are_not_indexed_with_a_tensor_which_mmengine_refuses_on_mps
     monkeypatch.setattr("mmengine.structures.instance_data.IndexType", str | slice | np.ndarray)
     loaded.config.tta_scales = [(150, 90)]
     assert len(Detector(TorchBackend(loaded, tta=True), score_thr=0.05)(photo(150, 90))) > 0
+
+
+def test_the_views_of_an_oriented_model_vote_on_rectangles(oriented, photo):
+    oriented.config.tta_scales = [(150, 90)]
+    detector = Detector(TorchBackend(oriented, tta=True), score_thr=0.05)
+    plain, mirrored = detector([photo(150, 90), photo(150, 90)[:, ::-1]])
+    np.testing.assert_allclose(plain.scores[:5], mirrored.scores[:5], atol=1e-5)
+    expected = mirrored.corners[:5] * [-1, 1] + [150, 0]
+    assert paired_iou(plain.corners[:5].reshape(5, 8), expected.reshape(5, 8)).min() > 0.99
+    hulls = np.hstack([plain.corners.min(axis=1), plain.corners.max(axis=1)])
+    np.testing.assert_allclose(plain.boxes, hulls.clip(0, [150, 90, 150, 90]), atol=1e-3)

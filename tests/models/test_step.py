@@ -4,12 +4,13 @@ import copy
 
 import pytest
 import torch
-from helpers import build, random_boxes, sample, spread
+from helpers import build, random_boxes, rotated, sample, spread
 from mmengine.structures import InstanceData
 from oracle import fixed_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.config.oriented import make_oriented
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.models import compiled
 from reppoints_plugin.models.buckets import bucket_count, bucket_shape, can_crop
@@ -17,6 +18,7 @@ from reppoints_plugin.models.buckets import bucket_count, bucket_shape, can_crop
 CONFIGS = {
     "v1": "reppoints-moment_r50_fpn-gn_head-gn_1x_coco",
     "ours": "reppoints_r50",
+    "oriented": "reppoints_r50",
     "v2": "reppoints-v2_r50_fpn_giou_1x_coco",
 }
 heads = pytest.mark.parametrize("head", CONFIGS)
@@ -34,6 +36,8 @@ def narrow(head, **options):
     torch.manual_seed(0)
     config = load_config(CONFIGS[head], dict(model=parts))
     config.merge_from_dict(options)
+    if head == "oriented":
+        make_oriented(config)
     model = build(config.model)
     spread(model.bbox_head)
     return model.train()
@@ -51,9 +55,18 @@ def scene(seed, shapes=((160, 192), (96, 128), (128, 192)), counts=(4, 0, 60)):
     return dict(inputs=images, data_samples=samples)
 
 
+def labelled_for(model, batch):
+    """Rotate the batch's boxes, if the model learns oriented ones and they are still upright."""
+    for own in batch["data_samples"]:
+        for group in (own.gt_instances, own.ignored_instances):
+            if group.bboxes.shape[1] < model.bbox_head.converter.box_width:
+                group.bboxes = rotated(group.bboxes, group.bboxes[:, 0])
+    return batch
+
+
 def step(model, batch):
     """The losses, and the gradients as one vector."""
-    data = model.data_preprocessor(batch, True)
+    data = model.data_preprocessor(labelled_for(model, batch), True)
     losses = model.loss(data["inputs"].to(model.backbone.conv1.weight.dtype), data["data_samples"])
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     gradients = torch.autograd.grad(sum(losses.values()), weights)
@@ -86,6 +99,7 @@ def test_a_step_reads_no_value_and_each_further_image_adds_few_operators(head):
     model.data_preprocessor._device = torch.device("meta")
     for images in (2, 5):
         batch = scene(0, [(160, 192), *[(96, 128)] * (images - 1)], [7] * images)
+        labelled_for(model, batch)
         with Counter() as counter:
             assert step(model, batch)["gradients"].is_meta
         counts.append(counter.operators)

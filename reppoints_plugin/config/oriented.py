@@ -1,0 +1,49 @@
+"""Turning a config for upright boxes into one for oriented boxes."""
+
+from mmengine.config import Config, ConfigDict
+
+from ..errors import UserError
+from .loading import is_type
+from .pipelines import _datasets, name_pipelines
+
+_LOSS = "reppoints_plugin.OrientedLoss"
+# Rotated boxes of neighbouring objects hardly overlap, so NMS can be strict.
+_NMS_IOU = 0.3
+_ROTATION = dict(type="reppoints_plugin.RandomRotate", prob=0.5)
+_EVERY_FLIP = dict(prob=0.75, direction=["horizontal", "vertical", "diagonal"])
+
+
+def make_oriented(config: Config) -> None:
+    """Set the converter, the box losses, NMS and the pipelines for oriented boxes.
+
+    A config whose converter is oriented already keeps its own losses, NMS and augmentation.
+    """
+    head = config.model.get("bbox_head") or {}
+    if head.get("type") != "reppoints_plugin.RepPointsHead":
+        raise UserError(
+            f"{config.filename}: only reppoints_plugin.RepPointsHead learns oriented boxes. "
+            "Use a config such as reppoints-tiny_r18, or train upright boxes with --no-oriented."
+        )
+    if head.get("transform_method") != "oriented":
+        # Points that start on a grid have an angle and a size from the first step.
+        head.update(transform_method="oriented", center_init=False)
+        head["loss_bbox_init"] = ConfigDict(type=_LOSS, loss_weight=1.0)
+        head["loss_bbox_refine"] = ConfigDict(type=_LOSS, loss_weight=2.0)
+        if nms := (config.model.get("test_cfg") or {}).get("nms"):
+            nms["iou_threshold"] = _NMS_IOU
+        for dataset in _datasets(config.get("train_dataloader")):
+            _add_rotation(dataset["pipeline"])
+    for role in ("train", "val", "test"):
+        for dataset in _datasets(config.get(f"{role}_dataloader")):
+            for step in dataset["pipeline"]:
+                if is_type(step, "LoadAnnotations"):
+                    step["box_type"] = "oriented"
+    name_pipelines(config)
+
+
+def _add_rotation(pipeline: list) -> None:
+    """Rotate, and flip both ways, in a pipeline that flips. One that does not has a reason."""
+    flips = [place for place, step in enumerate(pipeline) if is_type(step, "RandomFlip")]
+    if flips and not any(is_type(step, "RandomRotate") for step in pipeline):
+        pipeline[flips[0]].update(_EVERY_FLIP)
+        pipeline.insert(flips[0], ConfigDict(_ROTATION))
