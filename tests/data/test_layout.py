@@ -105,9 +105,10 @@ def test_one_folder_of_a_roboflow_export_keeps_its_role(tmp_path):
     assert list(places(tmp_path / "test")) == ["test"]
 
 
-def test_damaged_validation_file_is_not_passed_over(tmp_path):
+@pytest.mark.parametrize("text", ['{"images": [', '{"info": {"ye', '// mine\n{"images": []}', ""])
+def test_damaged_validation_file_is_not_passed_over(tmp_path, text):
     make(tmp_path, ["train.json", "x.png"])
-    (tmp_path / "val.json").write_text('{"images": [')
+    (tmp_path / "val.json").write_text(text)
     with pytest.raises(UserError, match=r"val\.json: not valid JSON"):
         read_layout(tmp_path)
 

@@ -39,7 +39,7 @@ def find(folder: Folder) -> list[Found]:
         text = base.start_of(path, None)
         # A file that is cut short may be COCO's. It is taken, so that `read` says what is wrong.
         is_cut = not text.rstrip().endswith(("}", "]")) and not folder.index.named(path.stem)
-        if not (is_given or is_cut or (_SECTION.search(text) and text.lstrip().startswith("{"))):
+        if not (is_given or is_cut or (_SECTION.search(text) and text.lstrip()[0] != "[")):
             continue
         role = folder.role(path.parent, path.stem)
         if role is None and path.name == "_annotations.coco.json":  # one folder of Roboflow's

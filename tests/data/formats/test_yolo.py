@@ -38,6 +38,7 @@ def listed(form):
                 + NAMES
             },
         ),
+        (ULTRALYTICS, {"data.yaml": "train: images/train\rval: images/val\r" + NAMES}),
         (ULTRALYTICS, {"classes.txt": LINES}),
         (("{}", "{}"), {"obj.names": LINES}),
         (
