@@ -10,7 +10,9 @@ import io
 import json
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from reppoints_plugin import geometry
 from reppoints_plugin.evaluation import coco_ap
 from reppoints_plugin.evaluation.metric import CocoMetric
 
@@ -83,14 +86,23 @@ class GeneratedSet:
         )
         self.ann_file.write_text(json.dumps(coco))
 
-    def scorer(self, **options: Any) -> Callable[[], dict[str, float]]:
+    def scorer(self, oriented: bool = False, **options: Any) -> Callable[[], dict[str, float]]:
         """From the model's tensors to the figures. The labels have been read."""
         names = [figure.name for figure in coco_ap.statistics(100)]
         metric = CocoMetric(self.ann_file, metric_items=names, **options)
         metric.dataset_meta = dict(classes=self.classes)
+        samples = self.samples
+        if oriented:
+            objects = metric.labels.objects
+            objects = objects._replace(boxes=_rotated(objects.boxes).reshape(-1, 8))
+            metric.labels, samples = replace(metric.labels, objects=objects), []
+            for sample in self.samples:
+                found = sample["pred_instances"]
+                corners = torch.tensor(_rotated(found["bboxes"].numpy())).float()
+                samples.append(sample | dict(pred_instances=found | dict(corners=corners)))
 
         def run() -> dict[str, float]:
-            metric.process(None, self.samples)
+            metric.process(None, samples)
             return metric.evaluate(len(self.samples))
 
         return run
@@ -103,6 +115,14 @@ def _random_boxes(rng: np.random.Generator, count: int) -> np.ndarray:
     )
     starts = rng.random((count, 2)) * ((WIDTH, HEIGHT) - sides)
     return np.hstack([starts, starts + sides])
+
+
+def _rotated(boxes: np.ndarray) -> np.ndarray:
+    """Corners (N, 4, 2). The angle follows a box's place, so a noisy copy is turned much alike."""
+    corners = geometry.to_corners(boxes) @ [1, 1j]
+    centres = corners.mean(axis=1, keepdims=True)
+    turned = centres + (corners - centres) * np.exp(1j * centres.real / 200)
+    return np.stack([turned.real, turned.imag], axis=-1)
 
 
 def medians(works: Sequence[Callable[[], object]], repeats: int) -> list[tuple[float, float]]:
@@ -149,6 +169,18 @@ def coco_size(folder: Path, images: int) -> None:
     print(f"  the report adds {reported[0] - plain[0]:.3f} s, and is {megabytes:.1f} MB")
 
 
+def oriented_cost(folder: Path, images: int) -> None:
+    print(f"{images:,} images with oriented boxes, 100 detections in each image")
+    # With one class, the most pairs are measured.
+    for classes in (80, 1):
+        data = GeneratedSet(folder, images, classes, round(7.36 * images), 100)
+        for name, report in (("scores", None), ("with the report", folder / "oriented.html")):
+            scorer, started = data.scorer(oriented=True, report_file=report), time.process_time()
+            ap50 = scorer()["coco/bbox_mAP_50"]
+            seconds = time.process_time() - started
+            print(f"  {classes:>2} classes, {name:<16}{seconds:6.2f} s of CPU, AP50 {ap50:.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -160,6 +192,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         classes_cost(Path(folder), round(2000 * scale))
         coco_size(Path(folder), round(5000 * scale))
+        oriented_cost(Path(folder), round(5000 * scale))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 from mmdet.evaluation import CocoMetric as MMDetCocoMetric
 from mmengine.logging import print_log
 
+from .. import geometry
 from ..data.annotations import Annotations
 from ..data.classes import with_classes
 from ..data.notes import listing
@@ -18,6 +19,7 @@ from ..errors import UserError
 from ..files import atomic_write, check_outputs
 from ..registry import METRICS
 from .coco_ap import score, statistics
+from .dota_ap import dota_ap50
 from .matching import Matches, ScoredBoxes, match
 from .report.page import render
 from .results_file import write_results
@@ -39,6 +41,8 @@ class _ImageResult(NamedTuple):
 @METRICS.register_module()
 class CocoMetric(MMDetCocoMetric):
     """Box AP, `AP/<class name>`, and `score_thr`, the threshold with the best F1.
+
+    Detections that have `corners` are scored on those, and also give `dota_mAP_50`.
 
     Takes the arguments of mmdet's class too. The labels are matched by name to
     `dataset_meta['classes']`. After scoring, the main process has pycocotools' summary in `table`,
@@ -119,6 +123,8 @@ class CocoMetric(MMDetCocoMetric):
             found, shape = sample["pred_instances"], sample.get("ori_shape")
             labels = found["labels"].cpu().numpy().astype(int)
             boxes, scores = _floats(found["bboxes"]), _floats(found["scores"])
+            if "corners" in found:
+                boxes = _floats(found["corners"]).reshape(-1, geometry.ORIENTED)
             points = _floats(found["points"]) if "points" in found else np.empty((len(boxes), 0, 2))
             size = None if shape is None else (shape[1], shape[0])
             image = sample["img_id"], sample.get("img_path"), size
@@ -130,7 +136,7 @@ class CocoMetric(MMDetCocoMetric):
         seen = _by_place(data, [_ImageResult(*result) for result in results])
         self.images, self.notes = len(seen), []
         found = self._finite(_joined(seen))
-        self._write_results(data, found)
+        self._write_results(data, seen, found)
         metrics = {} if self.format_only else self._score(data, seen, found)
         for note in self.notes:
             print_log(note, logger="current")
@@ -146,9 +152,12 @@ class CocoMetric(MMDetCocoMetric):
         )
         return found.take(finite)
 
-    def _write_results(self, data: Annotations, found: ScoredBoxes) -> None:
+    def _write_results(
+        self, data: Annotations, seen: dict[int, _ImageResult], found: ScoredBoxes
+    ) -> None:
+        sizes = {place: result.size for place, result in seen.items()}
         for path in self.results_files:
-            write_results(path, _OWNER, data, found)
+            write_results(path, _OWNER, data, found, sizes)
             labels = np.unique(found.labels)
             if lacking := [data.classes[i] for i in labels if data.category_ids[i] is None]:
                 self.notes.append(
@@ -173,7 +182,10 @@ class CocoMetric(MMDetCocoMetric):
         self.notes += _why_ap_is_0(matches)
         scores = score(matches, self.max_detections, self.ious)
         score_thr = best_threshold(matches)
-        self.table = scores.table()
+        self.table, dota = scores.table(), {}
+        if geometry.is_oriented(found.boxes):
+            dota["dota_mAP_50"] = ap50 = dota_ap50(objects, found, len(data.classes))
+            self.table += f"\n DOTA's AP50, at 11 levels of recall = {ap50:.3f}"
         print_log("\n" + self.table, logger="current")
         if self.report_file:
             paths = {place: result.path for place, result in seen.items()}
@@ -182,7 +194,7 @@ class CocoMetric(MMDetCocoMetric):
                 file.write(page)
 
         figures, by_class = scores.figures(), scores.by_class(data.classes)
-        metrics = {f"bbox_{item}": figures[item] for item in self.items}
+        metrics = {f"bbox_{item}": figures[item] for item in self.items} | dota
         metrics |= {f"AP/{name}": ap for name, ap in by_class.items()}
         if self.classwise:
             metrics |= {f"{name}_precision": ap for name, ap in by_class.items()}

@@ -237,3 +237,23 @@ def test_two_processes_score_an_odd_set_as_one_does_with_no_shared_folder(tmp_pa
         context.Process(target=score_as_rank, args=arguments, daemon=True).start()
     assert [answers.get(timeout=120) for _ in range(2)] == [expected, expected]
     assert not (tmp_path / ".dist_test").exists()
+
+
+def test_oriented_detections_are_scored_and_written_with_their_corners(tmp_path):
+    coco = clean() | dict(annotations=[annotation(1, 1, [0, 10, 40, 40])])
+    coco["images"] = [dict(id=1, file_name="a.png", width=100, height=80)]
+    # A diamond with the label's centre and diagonals of 60. It covers 1,400 of the label's 1,600
+    # pixels, so its IoU is 1,400 / 2,000. Its clipped hull would have 1,600 / 3,000.
+    corners = torch.tensor([[[20.0, 0], [50, 30], [20, 60], [-10, 30]]])
+    found = dict(bboxes=torch.tensor([[0.0, 0, 50, 60]]), corners=corners)
+    found |= dict(labels=torch.tensor([0]), scores=torch.tensor([0.5]))
+    sample = dict(img_id=1, ori_shape=(80, 100), pred_instances=found)
+    files = dict(predictions_file=tmp_path / "p.json", report_file=tmp_path / "r.html")
+    metrics, metric = run(
+        write(tmp_path / "a.json", coco), [sample], iou_thrs=[0.69, 0.71], **files
+    )
+    assert (metrics["coco/bbox_mAP"], metrics["coco/dota_mAP_50"]) == (0.5, 1)
+    assert metric.table.splitlines()[12:] == [" DOTA's AP50, at 11 levels of recall = 1.000"]
+    (row,) = json.loads((tmp_path / "p.json").read_text())
+    assert (row["bbox"], row["corners"]) == ([0, 0, 50, 60], corners[0].tolist())
+    assert "coco/dota_mAP_50" not in score(tmp_path / "upright", clean(), PERFECT)
