@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from .. import geometry
 from ..errors import UserError
 from .annotations import Annotations
 from .copies import find_links, group
@@ -120,7 +121,7 @@ def _small_objects(
     """A note on objects that resizing leaves narrower than the stride, and advice if many are."""
     objects = data.objects.take(~data.objects.crowd)
     sizes = np.sort([(fact.width, fact.height) for fact in facts], axis=1)
-    resized = sides = (objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1)
+    resized = sides = geometry.sides(objects.boxes).min(axis=1)
     what = f"objects narrower than the finest stride of {stride} px"
     if scale:
         zooms = (np.sort(scale) / sizes.clip(None, tile or 2**31)).min(axis=1)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .. import geometry
 from .annotations import Annotations
 from .formats import FORMATS
 from .layout import Split
@@ -98,7 +99,7 @@ class Report:
         objects = [data.objects.take(~data.objects.crowd) for data in every]
         labels = np.concatenate([part.labels for part in objects])
         boxes = np.concatenate([part.boxes for part in objects])
-        sizes = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+        sizes = np.sqrt(geometry.areas(boxes))
 
         rows = [["class", *self.splits, "smallest", "median", "largest"]]
         for label, name in enumerate(self.classes):

@@ -19,7 +19,7 @@ _CAPTION = 24
 class Sample(NamedTuple):
     caption: str
     image: np.ndarray  # (H, W, 3) RGB, scaled to fit a tile
-    boxes: np.ndarray  # (N, 4), as (x1, y1, x2, y2) in its pixels
+    boxes: np.ndarray  # (N, 4) upright or (N, 8) oriented, in its pixels
     labels: np.ndarray  # (N,)
 
 
