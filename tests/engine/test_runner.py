@@ -202,7 +202,12 @@ def test_a_mistake_in_the_loop_a_schedule_or_a_hook_is_one_message(
     assert re.search(message, capsys.readouterr().err)
 
 
-def test_amp_on_a_cpu_trains_on_images_so_small_that_a_map_is_one_cell_wide(shapes, tmp_path):
-    flags = "--amp", "--size", 64, "--device", "cpu", "--epochs", 1
-    assert main(train_command(shapes, tmp_path, *flags)) == 0
-    assert all(value.isfinite().all() for value in weights(tmp_path / "last.pth").values())
+def test_amp_on_a_cpu_gives_the_right_gradient_where_a_map_is_one_cell_wide(shapes, tmp_path):
+    # At 64 pixels, the neck's last layer reads such a map.
+    layer, gradients = runner_for(shapes, tmp_path).detector.neck.fpn_convs[-1].conv, []
+    maps = torch.randn(4, layer.in_channels, 3, 1)
+    for amp in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=amp):
+            loss = layer(maps).float().square().sum()
+        gradients += torch.autograd.grad(loss, layer.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
