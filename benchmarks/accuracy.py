@@ -14,7 +14,7 @@ from contenders import PEERS, PUBLISHED, use_model
 
 import reppoints_plugin as rp
 from reppoints_plugin.config.loading import load_config
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import write_json
 
@@ -38,7 +38,7 @@ def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
         resume = (folder / "last.pth").exists()
         run = rp.train(config, args.data, work_dir=folder, seed=seed, amp=args.amp, resume=resume)
         scores = dict(val=run.history[-1])
-        if "test" in find_layout(args.data):
+        if "test" in read_layout(args.data).splits:
             scores["test"] = rp.evaluate(run.last, args.data, config=config, split="test").metrics
         scores["run"] = dict(epochs=len(run.history), seconds=run.seconds)
         write_json(folder / "scores.json", scores, indent=2)
@@ -67,7 +67,7 @@ def main() -> None:
     add("--amp", action="store_true", help="train in mixed precision; scoring stays in fp32")
     add("--out", type=Path, default=Path("work_dirs/accuracy"))
     args = parser.parse_args()
-    if args.split not in find_layout(args.data):
+    if args.split not in read_layout(args.data).splits:
         parser.error(f"{args.data} has no {args.split} split")
 
     results = {m: [train_and_score(args, m, seed) for seed in args.seeds] for m in args.models}

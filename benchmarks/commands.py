@@ -127,9 +127,9 @@ def write_models(folder: Path, photo: Path, size: int) -> tuple[Path, Path]:
     from mmengine.registry import init_default_scope
 
     from reppoints_plugin import Detector
-    from reppoints_plugin.checkpoints.files import write_checkpoint
-    from reppoints_plugin.checkpoints.stored_config import to_plain
+    from reppoints_plugin.checkpoints.files import model_meta, write_checkpoint
     from reppoints_plugin.config.loading import load_config
+    from reppoints_plugin.config.settings import settings_of
     from reppoints_plugin.config.size import set_size
     from reppoints_plugin.registry import MODELS
 
@@ -144,7 +144,7 @@ def write_models(folder: Path, photo: Path, size: int) -> tuple[Path, Path]:
     head = model.bbox_head
     torch.nn.init.normal_(head.reppoints_pts_init_out.bias, std=1.5)  # The points spread,
     torch.nn.init.normal_(head.reppoints_cls_out.weight, std=0.1)  # and so do the scores.
-    meta = dict(dataset_meta=dict(classes=list("abc")), plain_config=to_plain(ours._cfg_dict))
+    meta = model_meta(ours, settings_of(ours, "abc"))
     checkpoint = folder / "model.pth"
     write_checkpoint(checkpoint, dict(state_dict=model.state_dict(), meta=meta))
     scores = Detector.load(checkpoint, device="cpu")(photo, score_thr=0).scores

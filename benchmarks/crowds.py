@@ -9,19 +9,19 @@ from torchvision.ops import box_iou
 
 from reppoints_plugin import Detector, train
 from reppoints_plugin.config.loading import load_config
-from reppoints_plugin.data.layout import Split, find_layout
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.annotations import Annotations
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.data.shapes import write_pairs
 
 # What plain v1 takes from its own config. The layers and the schedule stay the demo's.
 V1_HEAD = ("transform_method", "loss_cls", "loss_bbox_init", "loss_bbox_refine")
 
 
-def recall(detector: Detector, split: Split) -> float:
+def recall(detector: Detector, truth: Annotations) -> float:
     """The share of objects with a detection of their class at an IoU of 0.5 or more."""
-    truth, hits = read_annotations(split.ann_file, detector.classes), []
-    for place, image in enumerate(truth.images):
-        objects, found = truth.objects_in(place), detector(split.image_dir / image.file_name)
+    hits = []
+    for place, path in enumerate(truth.paths):
+        objects, found = truth.objects_in(place), detector(path)
         overlap = box_iou(torch.tensor(objects.boxes), torch.tensor(found.boxes)).numpy()
         hits += list(((overlap >= 0.5) & (objects.labels[:, None] == found.labels)).any(axis=1))
     return sum(hits) / len(hits)
@@ -45,7 +45,7 @@ def main() -> None:
         run = train(config, out / "pairs", work_dir=out / name, resume=True)
         for threshold in (0.05, 0.3):
             detector = Detector.load(run.last, score_thr=threshold)
-            share = recall(detector, find_layout(out / "pairs")["test"])
+            share = recall(detector, read_layout(out / "pairs").splits["test"])
             print(f"{name}: recall {share:.3f} among scores over {threshold}")
 
 

@@ -25,6 +25,7 @@ import mmcv_cuda
 import numpy as np
 import torch
 from measure import machine, seconds
+from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.logging import MMLogger
 from PIL import Image
@@ -36,7 +37,6 @@ from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import write_json
 from reppoints_plugin.ops.devices import amp_dtype, autocast, pick_device
 from reppoints_plugin.ops.kernels import PLAIN, checked_triton
-from reppoints_plugin.registry import HOOKS
 
 Check = tuple[str, bool]
 PEER, EAGER, COMPILED = "mmdet --amp", "ours --amp", "ours --amp --compile"

@@ -95,13 +95,13 @@ def measure_coco(reader: str, root: Path) -> dict[str, float]:
 
 
 def measure_yolo(root: Path) -> dict[str, float]:
-    from reppoints_plugin.data.layout import find_layout
+    from reppoints_plugin.data.layout import read_layout
+    from reppoints_plugin.data.sets import divide
 
     imports, start = peak_megabytes(), time.perf_counter()
-    split = find_layout(root)["val"]
-    data = split.whole().read()
+    data = read_layout(root).splits["train"]
     read, peak = time.perf_counter(), peak_megabytes()
-    held_out = len(split.read().images)
+    held_out = len(divide(data)["val"].labels.images)
     return {
         "reading s": read - start,
         "peak MB": peak,

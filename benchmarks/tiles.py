@@ -107,7 +107,7 @@ def main() -> None:
     image = np.asarray(Image.open(data / "images" / "test_0.jpg"))
     for part in (image[: HEIGHT // 4, : WIDTH // 4], image, np.tile(image, (2, 2, 1))):
         tiles = len(tile_windows(part.shape[1], part.shape[0], args.tile))
-        work = partial(detector.detect, [detector.prepare(part)], detector.score_thr)
+        work = partial(next, detector.run([(None, detector.prepare(part))]))
         _, peak = seconds_and_peak(work, detector.device)
         print(f"{tiles} tiles: {peak:.0f} MiB beyond the model and the image.")
 

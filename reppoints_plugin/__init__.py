@@ -41,7 +41,7 @@ __all__ = [
     "evaluate",
     "train",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
 # module's folder; given the distribution's, it guesses a folder, wrongly for editable installs.

@@ -10,10 +10,14 @@ from contextlib import ExitStack, contextmanager, suppress
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")  # as torchrun, Slurm and MPI set it
 
 
+def is_first_process() -> bool:
+    """Whether this process is alone, or is the first that a launcher started."""
+    return next((os.environ[name] for name in _RANKS if name in os.environ), "0") == "0"
+
+
 def announce(*lines: str) -> None:
     """Print the lines that are not empty, from the first process of a launch only."""
-    rank = next((os.environ[name] for name in _RANKS if name in os.environ), "0")
-    if rank == "0" and any(lines):
+    if is_first_process() and any(lines):
         print("\n".join(filter(None, lines)), flush=True)
 
 

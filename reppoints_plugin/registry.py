@@ -21,14 +21,11 @@ MODELS = _child(
     "models.timm_backbone",
     "models.vit_pyramid",
     "checkpoints.schemes",
-    "inference.tta",
 )
 DATASETS = _child(mmdet.DATASETS, "data.dataset", "data.tile_dataset")
 DATA_SAMPLERS = _child(mmdet.DATA_SAMPLERS, "data.tile_dataset")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "data.transforms", "data.zoom")
 METRICS = _child(mmdet.METRICS, "evaluation.metric")
-HOOKS = _child(mmdet.HOOKS, "inference.hooks")
-LOOPS = _child(mmdet.LOOPS, "inference.tiling")
 OPTIMIZERS = _child(mmdet.OPTIMIZERS, "engine.muon")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.OPTIM_WRAPPER_CONSTRUCTORS, "engine.layer_decay")
 RUNNERS = _child(mmdet.RUNNERS, "engine.runner")

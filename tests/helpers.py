@@ -7,9 +7,9 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
-from reppoints_plugin.checkpoints.files import write_checkpoint
-from reppoints_plugin.checkpoints.stored_config import to_plain
+from reppoints_plugin.checkpoints.files import model_meta, write_checkpoint
 from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.config.settings import settings_of
 from reppoints_plugin.registry import MODELS
 
 MICRO = Path(__file__).with_name("micro.py")
@@ -50,7 +50,7 @@ def untrained_checkpoint(path, options=None):
     torch.manual_seed(0)
     model = build(config.model)
     spread(model.bbox_head)
-    meta = dict(dataset_meta=dict(classes=CLASSES), plain_config=to_plain(config._cfg_dict))
+    meta = model_meta(config, settings_of(config, CLASSES))
     write_checkpoint(path, dict(state_dict=model.state_dict(), meta=meta))
     return path
 

@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "reppoints_plugin"
 LAYERS = [
-    *("cli", "api", "inference", "evaluation", "engine", "checkpoints", "config", "data"),
+    *("cli", "api", "engine", "evaluation", "inference", "checkpoints", "config", "data"),
     *("models", "head", "ops"),
 ]
 # `__init__` names the public parts, and `_mmcv` is installed in another package.

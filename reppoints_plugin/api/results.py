@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..config.size import Size, describe_size
 from ..data.notes import counted
 from ..progress import clock
+from ..settings import Size, describe_size
 
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.json", "report.html"
 _CLASSES_IN_SUMMARY = 20
@@ -33,7 +33,7 @@ class Run:
         lines = [f"Trained {counted(self.history[-1]['epoch'], 'epoch')} in {clock(self.seconds)}."]
         if best := best_row(self.history):
             lines.append(f"Best on validation, at epoch {best['epoch']}: {_scores(best)}")
-        files = [names.BEST, names.LAST, names.METRICS, names.CURVES, names.CONFIG]
+        files = [names.BEST, names.LAST, names.METRICS, names.CURVES, names.BATCH, names.CONFIG]
         log = f"{self.log.parent.name}/{self.log.name}"
         return "\n".join([*lines, _written(self.work_dir, [*files, log])])
 
@@ -51,6 +51,8 @@ class Evaluation:
     size: Size | None
     tile: int | None
     notes: list[str] = field(default_factory=list)  # what bears on the scores
+    # report.html as it was written, since a later call may replace the file
+    page: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         seen = describe_size(self.size, self.tile)
@@ -59,11 +61,10 @@ class Evaluation:
         return "\n".join([scores, *self.notes, files])
 
     def _repr_html_(self) -> str:
-        report = self.work_dir / REPORT
-        if not report.is_file():  # a metric other than ours writes none
+        if not self.page:  # a metric other than ours writes none
             return f"<pre>{html.escape(str(self))}</pre>"
         # In a frame of its own, the report's styles leave the notebook's alone.
-        page = html.escape(report.read_text(encoding="utf-8"))
+        page = html.escape(self.page)
         return f'<iframe srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 

@@ -2,28 +2,28 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
 
 from ..checkpoints.sources import locate
-from ..config import data_setup
 from ..config.augmentation import describe_augmentation, mosaic_share
 from ..config.flips import choose_flips, flips
-from ..config.loading import apply_options, entries, load_config
+from ..config.loading import apply_options, load_config
+from ..config.parts import as_list
 from ..config.pipelines import name_pipelines
 from ..config.schedule import set_epochs
 from ..config.scratch import fit_untrained_backbone
-from ..config.size import describe_size, input_size, set_size, validated_size
+from ..config.size import input_size, set_size, validated_size
 from ..console import announce, tidy_console
-from ..data.layout import Split
-from ..data.provenance import follow_checkpoint, leak_warning
-from ..data.tiles import as_tile
+from ..data.sets import Paths
 from ..errors import UserError
-from .options import find_data, require_whole, restoring_randomness, set_placement
+from ..settings import Settings, as_tile, describe_size, require_whole
+from .options import read_data, restoring_randomness, set_placement
 from .results import Run
+from .training_data import fit_to_data, read_configured
 
 if TYPE_CHECKING:
     from ..checkpoints.files import Checkpoint
@@ -34,9 +34,11 @@ _NEEDED = ("train_dataloader", "train_cfg", "optim_wrapper")
 @tidy_console()
 def train(
     config: str | Path | Config,
-    data: str | Path | None = None,
+    data: Paths | None = None,
     *,
     images: str | Path | None = None,
+    label_format: str | None = None,
+    classes: Sequence[str] | None = None,
     work_dir: str | Path | None = None,
     epochs: int | None = None,
     size: int | Sequence[int] | None = None,
@@ -59,43 +61,44 @@ def train(
 
     Args:
         config: A file, a name from `reppoints configs`, or a `Config`, which is not changed.
-        data: A labelled folder. Without it, the files that the config names are read.
+        data: A labelled folder, or a list of them. Without it, the config's own files are read.
+        classes: Learn only these classes.
         size: The side that images are resized to fit, or (long, short).
         flip: Whether to mirror images. By default, not if two classes differ by left and right.
-        weights: A trained detector to start from.
+        weights: A trained detector to start from. Its size, tiles and flips are kept.
         resume: True to continue the run in `work_dir`, or the checkpoint to continue from.
         cfg_options: Overrides, such as `{"optim_wrapper.optimizer.lr": 0.001}`.
     """
-    started = time.monotonic()
+    started, options = time.monotonic(), cfg_options or {}
     require_whole(1, epochs=epochs, batch_size=batch_size)
     require_whole(0, seed=seed)
     as_tile(tile)
-    layout = find_data(data, images)
-    if layout is not None and "train" not in layout:
-        raise UserError(f"{data}: has no training split, only {', '.join(layout)}.")
     if weights is not None:
         locate(weights)
-
-    config = load_config(config, cfg_options)
-    if missing := [key for key in _NEEDED if not config.get(key)]:
-        raise UserError(f"{config.filename}: has no {missing[0]}, so it cannot be trained.")
+    config = load_config(config, options)
     _require_usable(config)
     default = Path("work_dirs", Path(config.filename or "run").stem)
     folder = Path(work_dir or config.get("work_dir") or default).expanduser()
     config.work_dir = str(folder)
-    set_placement(config, device, compile, launcher, local_rank)
-    flags = (epochs, size, batch_size, tile, False if no_flip else flip, seed, amp, auto_scale_lr)
-    _set_recipe(config, *flags)
+    set_placement(config, device, launcher, local_rank)
+    if compile:
+        config.compile = config.get("compile") or True
+    flags = epochs, size, batch_size, tile, False if no_flip else flip, seed, amp, auto_scale_lr
+    apply_flags = partial(_apply_flags, config, *flags)
+    apply_flags()
     if weights is not None:
         config.load_from = str(weights)
     if resume:
         # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
         config.resume, config.fine_tune_from = True, config.get("load_from")
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
-    configured = {} if layout else data_setup.configured_splits(config, ("train", "val"))
+    layout = read_data(data, images, label_format)
+    if layout is not None and "train" not in layout.splits:
+        raise UserError(f"{data}: has no training split, only {', '.join(layout.splits)}.")
+    configured = [] if layout else read_configured(config)
 
+    from ..checkpoints.differences import adopt_head_settings
     from ..checkpoints.files import read_checkpoint
-    from ..checkpoints.settings import adopt_settings
     from ..engine.run_folder import refuse_overwrite, resume_source
     from ..ops.devices import pick_device
 
@@ -105,19 +108,18 @@ def train(
     refuse_overwrite(folder, resumed)
     source = resumed or config.get("load_from") or config.get("fine_tune_from")
     start = read_checkpoint(source) if source else None
-    if resumed and start and _keep_recipe(config, start, cfg_options or {}):
-        _set_recipe(config, *flags)  # so that those which conflict with the run are refused
+    if start and resumed and _keep_recipe(config, start, options):
+        apply_flags()  # so that those which conflict with the run are refused
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
-        announce(adopt_settings(config, start, chosen=cfg_options or ()))
-    if resumed and start and start.config:  # it keeps the choices that were made for it
-        config.setdefault("flip", flips(start.config) or None)
+        announce(adopt_head_settings(config, start, chosen=options))
+    if start and start.config and (resumed or weights is not None):
+        is_sized = size is not None or any("pipeline" in key for key in options)
+        announce(_inherit(config, start.settings, is_sized, start.path.name))
+    if start and start.config and resumed:
         config.setdefault("from_scratch", start.config.get("from_scratch", False))
     record = start.trained_on if start else None
-    splits = follow_checkpoint(layout or configured, record, resuming=bool(resumed))
-    classes = _fit_to_data(config, splits, configured)
-    if start and not resumed and "val" in splits:
-        announce(leak_warning(splits["val"], record))
-    announce(choose_flips(config, classes), fit_untrained_backbone(config, has_weights=bool(start)))
+    names = fit_to_data(config, layout, configured, classes, record, resuming=bool(resumed))
+    announce(choose_flips(config, names), fit_untrained_backbone(config, has_weights=bool(start)))
     del start  # the runner reads its own copy
     return _run(config, started)
 
@@ -127,12 +129,10 @@ def _run(config: Config, started: float) -> Run:
     from ..engine.history import summary
     from ..engine.run_folder import BEST, LAST
     from ..engine.runner import Runner
-    from ..inference.tiling import with_tiles
 
-    announce(_describe(config))
     name_pipelines(config)
-    with_tiles(config, config.get("tile"))
     folder, runner = Path(config.work_dir), Runner.from_cfg(config)
+    announce(_describe(config, runner.device))
     runner.train()
     return Run(
         work_dir=folder,
@@ -147,35 +147,19 @@ def _run(config: Config, started: float) -> Run:
 
 def _require_usable(config: Config) -> None:
     """Refuse values that mmengine would use unchecked, long after the data has been read."""
+    if missing := [key for key in _NEEDED if not config.get(key)]:
+        raise UserError(f"{config.filename}: has no {missing[0]}, so it cannot be trained.")
     require_whole(0, **{"randomness.seed": (config.get("randomness") or {}).get("seed")})
     mosaic_share(config)
-    for rate in (entry["lr"] for entry in entries(config.optim_wrapper) if "lr" in entry):
-        if not isinstance(rate, int | float):
+    for optimizer in as_list(config.optim_wrapper.get("optimizer")):
+        if not isinstance(rate := optimizer.get("lr", 0), int | float):
             raise UserError(f"The optimiser's lr cannot be {rate!r}. Give a number, such as 0.001.")
     hooks = config.get("custom_hooks") or []
     if isinstance(hooks, str | dict) or any(isinstance(hook, str) for hook in hooks):
         raise UserError("custom_hooks must be a list of dicts, such as [dict(type='EMAHook')].")
 
 
-def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str, Any]) -> bool:
-    """As `keep_recipe`, but the user's `options` still hold."""
-    from ..checkpoints.recipe import keep_recipe
-
-    name_pipelines(config)
-    fitted = {}  # --epochs and --size may have rescaled them
-    for key, value in options.items():
-        now = reduce(
-            lambda at, k: at[int(k) if isinstance(at, list) else k], key.split("."), config
-        )
-        fitted[key] = value if isinstance(value, dict) else now
-    if not keep_recipe(config, checkpoint):
-        return False
-    apply_options(config, fitted)
-    announce("Another release began this run, so it keeps its own recipe in place of the config's.")
-    return True
-
-
-def _set_recipe(
+def _apply_flags(
     config: Config,
     epochs: int | None,
     size: int | Sequence[int] | None,
@@ -210,34 +194,45 @@ def _set_recipe(
         config.auto_scale_lr.enable = True
 
 
-def _fit_to_data(
-    config: Config, splits: dict[str, Split], configured: dict[str, Split]
-) -> Sequence[str]:
-    """Check the splits, point `config` at them, and give their classes.
+def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str, Any]) -> bool:
+    """As `keep_recipe`, but the user's `options` still hold."""
+    from ..checkpoints.recipe import keep_recipe
 
-    `configured` are the splits that the config names. If it names none, the model follows the data.
-    """
-    data_setup.use_own_readers(config)
-    classes = data_setup.configured_classes(config, "train")
-    if not splits:  # a dataset of the user's own class is theirs to check
-        return classes or ()
-    for role in ("train", "val", "test"):
-        is_current = configured and configured.get(role) == splits.get(role)
-        if config.get(f"{role}_dataloader") and not is_current:
-            data_setup.use_split(config, role, splits.get(role) or splits["val"])
-    report = data_setup.check(config, splits, classes)
-    data_setup.use_classes(config, report.classes)
-    announce(report.summary())
-    if not configured:
-        data_setup.set_num_classes(config, len(report.classes))
-        announce(data_setup.follow_crowding(config, report.most_objects))
-    return report.classes
+    name_pipelines(config)
+    fitted = {}  # --epochs and --size may have rescaled them
+    for key, value in options.items():
+        now = reduce(
+            lambda at, k: at[int(k) if isinstance(at, list) else k], key.split("."), config
+        )
+        fitted[key] = value if isinstance(value, dict) else now
+    if not keep_recipe(config, checkpoint):
+        return False
+    apply_options(config, fitted)
+    announce("Another release began this run, so it keeps its own recipe in place of the config's.")
+    return True
 
 
-def _describe(config: Config) -> str:
+def _inherit(config: Config, trained: Settings, is_sized: bool, name: str) -> str:
+    """See images as the checkpoint called `name` did, unless the user chose otherwise."""
+    kept = []
+    if not is_sized and trained.size and validated_size(config) not in (trained.size, None):
+        set_size(config, trained.size)
+        kept.append(f"its size of {describe_size(trained.size)} (--size)")
+    if trained.tile and "tile" not in config:
+        config.tile = trained.tile
+        kept.append(f"its tiles of {trained.tile} pixels (--tile)")
+    if config.get("resume") and trained.flip:  # also against class names that advise none
+        config.setdefault("flip", True)
+    if not trained.flip and "flip" not in config and flips(config):
+        config.flip = False
+        kept.append("its training without flips (--flip)")
+    return f"From {name}, this run keeps {', and '.join(kept)}." if kept else ""
+
+
+def _describe(config: Config, device: Any) -> str:
     size, batch = validated_size(config), config.train_dataloader.get("batch_size", 1)
     seen = describe_size(size, config.get("tile"))
-    text = f"Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
+    text = f"Device: {device}. Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
     if input_size(config) not in (size, None):
         text += (
             f"\nThe checkpoint will be used at that size, not at the test loader's "

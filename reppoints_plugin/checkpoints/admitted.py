@@ -10,7 +10,7 @@ from typing import Any
 
 from mmdet.models import losses
 
-from ..config.loading import is_from_timm
+from ..config.parts import is_from_timm
 from ..head.assigners import ASSIGNERS
 from ..models.timm_backbone import RESNET_KEYS
 
@@ -71,10 +71,7 @@ _RECIPE_PARTS = _PARTS | {
     **dict.fromkeys(("pipeline", "switch_pipeline", "transforms"), _TEST_STEPS | _TRAINING_STEPS),
     "resize_type": _TEST_STEPS,
     "batch_augments": _names("BatchSyncRandomResize BatchFixedSizePad"),
-    "dataset": _names(
-        "RepeatDataset ConcatDataset ClassBalancedDataset MultiImageMixDataset", "TileDataset"
-    ),
-    "sampler": _PARTS["sampler"] | _names("DefaultSampler", "TileSampler"),
+    "sampler": _PARTS["sampler"] | _names("DefaultSampler"),
     "batch_sampler": _names("AspectRatioBatchSampler"),
     "optimizer": _names("SGD Adam AdamW", "Muon"),
     "constructor": _names("DefaultOptimWrapperConstructor", "LayerDecay"),

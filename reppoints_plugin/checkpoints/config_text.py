@@ -1,9 +1,20 @@
-"""The config that mmengine and mmcv save as Python text, parsed but never run."""
+"""The config of a checkpoint's run. mmengine and mmcv save it as text, which is never run."""
 
 import ast
+from pathlib import Path
 from typing import Any
 
+from ..config.loading import load_config
+from .published import published_name
+
 _MAX_LENGTH = 1_000_000
+
+
+def run_config(path: Path, meta: dict[str, Any]) -> dict[str, Any]:
+    """The config that trained the checkpoint at `path`, or {}. It is read, and never built."""
+    if name := published_name(path):
+        return load_config(name).to_dict()
+    return meta.get("plain_config") or parse_config(meta.get("cfg") or meta.get("config"))
 
 
 def parse_config(text: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Putting a checkpoint's weights into a model, exactly or for fine-tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,16 +10,18 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from torch import nn
 
-from ..config.data_setup import configured_classes, set_num_classes
+from ..config.data_setup import configured_classes, fit_model
 from ..config.loading import building
-from ..data.classes import match_classes
+from ..config.size import input_size
+from ..data.classes import class_places
 from ..data.notes import listing
 from ..errors import UserError
 from ..ops.devices import pick_device
 from ..registry import MODELS
+from ..settings import Settings
 from . import schemes  # noqa: F401 (so that an `init_cfg` is read as a checkpoint is)
+from .differences import differences
 from .files import Checkpoint, read_checkpoint
-from .settings import differences
 from .stored_config import config_for
 
 # Each has a row for each class and, before a softmax, a last one for the background.
@@ -30,29 +33,29 @@ class Loaded(NamedTuple):
 
     model: Any
     config: Config
-    classes: tuple[str, ...]
-    score_thr: float | None = None  # the threshold of the best F1 in validation
+    settings: Settings
+    trained_on: Any = None  # the plain data of a `TrainedOn`
 
 
 def load_model(
     checkpoint: str | Path,
-    config: str | Path | Config | None = None,
+    named: str | Path | Config | None = None,
     device: str | None = None,
     size: int | Sequence[int] | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Loaded:
-    """Build the model of a checkpoint. `config` is needed only for one from elsewhere."""
-    target = pick_device(device)
-    saved = read_checkpoint(checkpoint)
-    settings = config_for(saved, config, size)
-    classes = saved.classes or configured_classes(settings, "test")
+    """Build the model of a checkpoint. A `named` config is needed only for one from elsewhere."""
+    target, saved = pick_device(device), read_checkpoint(checkpoint)
+    config = config_for(saved, named, size, options)
+    classes = saved.settings.classes or configured_classes(config, "test")
     if classes:
-        set_num_classes(settings, len(classes))
+        fit_model(config, len(classes))
     init_default_scope("mmdet")
     with building("model"):
-        model = revert_sync_batchnorm(MODELS.build(settings.model))
-    load_exactly(model, saved, settings)
-    names = classes or map(str, range(model.bbox_head.num_classes))
-    return Loaded(model.to(target).eval(), settings, tuple(names), saved.score_thr)
+        model = revert_sync_batchnorm(MODELS.build(config.model))
+    load_exactly(model, saved, config)
+    settings = replace(saved.settings, classes=tuple(classes or ()), size=input_size(config))
+    return Loaded(model.to(target).eval(), config, settings, saved.meta.get("trained_on"))
 
 
 def _misfits(model: nn.Module, checkpoint: Checkpoint) -> list[str]:
@@ -108,7 +111,7 @@ def load_for_fine_tuning(
         )
     weights = {key: saved[key] for key in own.keys() & saved.keys() - fresh}
     notices = [f"Fine-tuning from {checkpoint.path}."]
-    if checkpoint.classes not in (None, tuple(classes)) or any(map(_is_class_layer, fresh)):
+    if checkpoint.settings.classes not in ((), tuple(classes)) or any(map(_is_class_layer, fresh)):
         layers = {key: value.clone() for key, value in own.items() if _is_class_layer(key)}
         notices.append(_fill_class_rows(layers, checkpoint, classes))
         weights |= layers
@@ -122,10 +125,10 @@ def load_for_fine_tuning(
 
 def _fill_class_rows(layers: dict[str, Any], checkpoint: Checkpoint, classes: Sequence[str]) -> str:
     """Copy into `layers` the checkpoint's row of each class that it knows by name."""
-    saved, known = checkpoint.content["state_dict"], checkpoint.classes or ()
+    saved, known = checkpoint.content["state_dict"], checkpoint.settings.classes
     try:
-        sources = match_classes(checkpoint.path, classes, known)
-    except UserError:  # no name matches, or only ambiguously
+        sources = class_places(checkpoint.path, classes, known)
+    except UserError:  # some names match ambiguously
         sources = [known.index(name) if name in known else -1 for name in classes]
     rows = {row: source for row, source in enumerate(sources) if source >= 0}
     # A layer fits if its inputs are as wide, and both or neither have a row for the background.

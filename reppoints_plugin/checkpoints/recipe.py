@@ -1,50 +1,63 @@
-"""The recipe that a run began with, for resuming it after the shipped configs have changed."""
+"""A run's recipe: the parts of its config that decide what it learns, and so must not change.
 
-import hashlib
-from functools import cache
-from pathlib import Path
+All else says where the data is, how fast the run goes or what it logs.
+"""
+
 from typing import Any
 
 from mmengine.config import Config
 
 from .. import __version__
-from ..config.loading import LOADERS, SHIPPED, entries
+from ..config.parts import as_list, datasets, entries
 from ..config.pipelines import name_pipelines
+from ..config.text import to_plain
 from ..errors import UserError
 from .admitted import is_recipe_hook, unadmitted
 from .files import Checkpoint
-from .stored_config import INITIAL_WEIGHTS, disarm, to_plain
+from .stored_config import INITIAL_WEIGHTS, disarm
 
-# What decides a run's results: whole entries, or those of their keys that are listed. All else
-# says where and how fast it runs, or what it logs, and is never taken from a checkpoint.
-RECIPE: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("model", "param_scheduler", "auto_scale_lr", "custom_hooks"), ()),
-    **dict.fromkeys(("flip", "mosaic", "tile", "from_scratch", "tta_scales"), ()),
-    "optim_wrapper": (
-        "optimizer",
-        "paramwise_cfg",
-        "clip_grad",
-        "accumulative_counts",
-        "constructor",
-    ),
-    "train_cfg": ("max_epochs", "val_interval", "val_begin", "dynamic_intervals"),
-    "train_dataloader": ("dataset", "batch_size", "sampler", "batch_sampler"),
-    "val_dataloader": ("dataset",),
-    "test_dataloader": ("dataset",),
+# Each part by its place in a config, with its name in messages. `_places` adds the datasets' parts.
+RECIPE = {
+    "train_cfg.max_epochs": "the number of epochs",
+    "train_dataloader.batch_size": "the batch size",
+    "train_dataloader.sampler": "the sampler",
+    "train_dataloader.batch_sampler": "the batch sampler",
+    "tile": "the tile size",
+    "mosaic": "the share of mosaics",
+    "optim_wrapper.optimizer": "the optimiser",
+    "optim_wrapper.constructor": "the optimiser's constructor",
+    "optim_wrapper.paramwise_cfg": "paramwise_cfg",
+    "optim_wrapper.clip_grad": "clip_grad",
+    "optim_wrapper.accumulative_counts": "accumulative_counts",
+    "auto_scale_lr": "auto_scale_lr",
+    "param_scheduler": "the schedule",
+    "custom_hooks": "custom_hooks",
+    "model": "the model",
 }
-_OF_A_DATASET = ("pipeline", "filter_cfg")  # its other keys say where the data is
+_ROLES = {"test": "test", "val": "validation", "train": "training"}
+_FREE = {*INITIAL_WEIGHTS, "_scope_", "backend", "with_cp", "test_cfg"}  # keys within those parts
 
 
-@cache
-def release() -> str:
-    """The version, and a hash of the shipped configs, which also change between versions."""
-    texts = b"".join(path.read_bytes() for path in sorted(SHIPPED.rglob("*.py")))
-    return f"{__version__}+{hashlib.sha256(texts).hexdigest()[:12]}"
+def recipe_changes(before: Any, now: Any) -> list[str]:
+    """Say how the recipes of two configs differ."""
+    old, new = _recipe(before), _recipe(now)
+    return list(filter(None, (change(name, old[name], new[name]) for name in new if name in old)))
 
 
-def recipe_hooks(config: Any) -> list[Any]:
-    """The custom hooks that change what is learned."""
-    return [hook for hook in config.get("custom_hooks") or [] if is_recipe_hook(hook)]
+def change(name: str, before: Any, now: Any, path: str = "") -> str:
+    """Name the first difference within two values, if there is one."""
+    inner = None
+    if isinstance(before, dict) and isinstance(now, dict):
+        inner = [(key, before.get(key), now.get(key)) for key in {"type": 0} | before | now]
+    elif all(isinstance(v, list | tuple) for v in (before, now)) and len(before) == len(now):
+        inner = [(index, *pair) for index, pair in enumerate(zip(before, now, strict=True))]
+    if inner is not None:
+        found = (change(name, a, b, f"{path}.{key}") for key, a, b in inner if key not in _FREE)
+        return next(filter(None, found), "")
+    if path.endswith(".type"):
+        before, now = (str(kind).rpartition(".")[2] for kind in (before, now))
+    where = f" at {path[1:]}" if path else ""
+    return f"{name} changed{where} from {_brief(before)} to {_brief(now)}" if before != now else ""
 
 
 def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
@@ -52,65 +65,52 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
 
     Within a release, any difference is the user's doing, so it is left to be refused.
     """
-    saved = to_plain(checkpoint.config or {})
-    same_model = any(_backbone(saved)) and _backbone(saved) == _backbone(config)
-    if checkpoint.meta.get("release") == release() or not same_model:
+    saved = checkpoint.config or {}
+    if checkpoint.meta.get("release") == __version__ or _backbone(saved) != _backbone(config):
         return False
-    _admit(saved, to_plain(config._cfg_dict), checkpoint.path)
-    _complete(saved, config)
-    for key, parts in RECIPE.items():
-        if not parts:
-            _take(config._cfg_dict, saved, key)
-        elif config.get(key) and saved.get(key):
-            config[key] = dict(config[key])  # two loaders may be one object
-            for part in parts:
-                _take(config[key], saved[key], part)
+    old, new = _recipe(saved), _recipe(config)
+    trusted = list(entries(new))
+    for name, (holder, key) in _places(config).items():
+        value = old.get(name, new[name])
+        if not change(name, value, new[name]):
+            continue
+        disarm(value, trusted)
+        for part in unadmitted(value, key, trusted):
+            raise UserError(
+                f"{checkpoint.path}: its run uses {part!r} in another way than this config, and "
+                "code is never loaded on a checkpoint's word. If the run is yours, resume it "
+                f"with {checkpoint.path.with_name('resolved_config.py')} as the config."
+            )
+        if key == "model":
+            backbone = holder[key]["backbone"]
+            value["backbone"] |= {own: backbone[own] for own in INITIAL_WEIGHTS if own in backbone}
+        if key == "custom_hooks":
+            value = (value or []) + [h for h in as_list(holder.get(key)) if not is_recipe_hook(h)]
+        holder.pop(key, None)
+        if value:
+            holder[key] = value
     name_pipelines(config)
     return True
 
 
-def _admit(saved: dict[str, Any], named: dict[str, Any], path: Path) -> None:
-    """Clear `saved` of files and of hooks that only watch, and refuse code that `named` lacks."""
-    saved["custom_hooks"] = recipe_hooks(saved)
-    for loader in LOADERS:
-        for source in _sources(saved, loader) + _sources(named, loader):
-            for name in source.keys() - {*_OF_A_DATASET}:
-                del source[name]
-    trusted = list(entries(named))
-    for key, parts in RECIPE.items():
-        for place in parts or [key]:
-            value, own = (((c.get(key) or {}) if parts else c).get(place) for c in (saved, named))
-            if value in (None, own):
-                continue
-            disarm(value, trusted)
-            for name in unadmitted(value, place, trusted):
-                raise UserError(
-                    f"{path}: its run uses {name!r} otherwise than this config, and "
-                    "code is never loaded on a checkpoint's word. If the run is yours, resume it "
-                    f"with {path.with_name('resolved_config.py')} as the config."
-                )
+def _places(config: Any) -> dict[str, tuple[Any, str]]:
+    """For each part of the recipe, the dict that holds it and its key there."""
+    places = {}
+    for path, name in RECIPE.items():
+        parent, _, key = path.rpartition(".")
+        places[name] = (config.get(parent) or {}) if parent else config, key
+    for role, word in _ROLES.items():
+        for number, dataset in enumerate(d for d in datasets(config, role) if "pipeline" in d):
+            for key in ("pipeline", "filter_cfg"):
+                places[f"the {word} {key} {number + 1}".removesuffix(" 1")] = dataset, key
+    return places
 
 
-def _complete(saved: dict[str, Any], config: Config) -> None:
-    """Fill in from `config` what `_admit` cleared."""
-    backbone = config.model.backbone
-    saved["model"]["backbone"] |= {key: backbone[key] for key in INITIAL_WEIGHTS if key in backbone}
-    saved["custom_hooks"] += [h for h in config.get("custom_hooks") or [] if not is_recipe_hook(h)]
-    for key in LOADERS:
-        before, now = _sources(saved, key), _sources(config, key)
-        if len(before) != len(now):  # other data, which is refused as such
-            saved[key] = None
-        for own, source in zip(before, now, strict=False):
-            own |= {name: source[name] for name in source if name not in _OF_A_DATASET}
-
-
-def _take(target: Any, source: dict[str, Any], key: str) -> None:
-    if to_plain(source.get(key)) == to_plain(target.get(key)):  # the target's may hold classes
-        return
-    if source.get(key) in (None, []):
-        target.pop(key, None)
-    else:
-        target[key] = source[key]
+def _recipe(config: Any) -> dict[str, Any]:
+    """A copy of each part, as plain data. One that is left out or empty is None."""
+    recipe = {name: to_plain(holder.get(key)) for name, (holder, key) in _places(config).items()}
+    recipe["custom_hooks"] = list(filter(is_recipe_hook, as_list(recipe["custom_hooks"])))
+    return {name: value or None for name, value in recipe.items()}
 
 
 def _backbone(config: Any) -> list[Any]:
@@ -119,12 +119,8 @@ def _backbone(config: Any) -> list[Any]:
     return to_plain([backbone.get(key) for key in ("type", "depth", "model_name")])
 
 
-def _sources(config: Any, loader: str) -> list[Any]:
-    """A loader's datasets that read files, within any wrappers."""
-    waiting, found = [(config.get(loader) or {}).get("dataset")], []
-    while waiting:
-        if isinstance(dataset := waiting.pop(), dict):
-            inner = dataset.get("datasets") or [dataset.get("dataset")]
-            waiting += inner
-            found += [] if isinstance(inner[0], dict) else [dataset]
-    return found
+def _brief(value: Any) -> Any:
+    """A list of steps or hooks, by their types alone."""
+    if isinstance(value, list):
+        return [item.get("type") if isinstance(item, dict) else item for item in value]
+    return value

@@ -1,19 +1,17 @@
 """The config inside a checkpoint: plain data, of which only what scoring needs is read back."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine.config import Config
 
-from ..config.data_setup import follow_crowding
-from ..config.flips import flips
-from ..config.loading import entries, is_type, load_config
-from ..config.size import input_size, set_size, validated_size
+from ..config.loading import apply_options, load_config
+from ..config.parts import coco_datasets, entries, pipelines
+from ..config.size import input_size, set_size
+from ..config.text import to_plain
 from ..errors import UserError
-from ..urls import without_secrets
 from .admitted import unadmitted
 from .files import Checkpoint
 from .published import published_name
@@ -28,23 +26,8 @@ INITIAL_WEIGHTS = (
 _ELSEWHERE = ("_scope_", "backend_args", "file_client_args", "with_seg", "with_mask")
 _WHERE_LABELS_ARE = (
     *("data_root", "ann_file", "data_prefix", "label_format"),
-    *("part", "subset", "keep_in_train"),
+    *("part", "subset", "more_labels"),
 )
-
-
-def to_plain(value: Any) -> Any:
-    """Turn a config's values into dicts, lists, tuples, strings and numbers."""
-    if isinstance(value, dict):
-        return {to_plain(key): to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(to_plain, value))
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, str):
-        return without_secrets(value)
-    if value is None or isinstance(value, int | float):
-        return value
-    return getattr(value, "__name__", str(value))  # a class, or a path
 
 
 def disarm(value: Any, trusted: Sequence[Any] = ()) -> None:
@@ -58,22 +41,22 @@ def disarm(value: Any, trusted: Sequence[Any] = ()) -> None:
 
 
 def config_for(
-    checkpoint: Checkpoint, config: str | Path | Config | None = None, size: Any = None
+    checkpoint: Checkpoint,
+    named: str | Path | Config | None = None,
+    size: int | Sequence[int] | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Give the config to score or predict with: the named one, or else the checkpoint's own.
+    """Give the config to score or predict with: the `named` one, or else the checkpoint's own.
 
-    Either way it has the checkpoint's `flip`, `tile` and caps on detections, and `size` or else
-    the validated size.
+    Either way it resizes as the checkpoint was validated, unless `options` or `size` say otherwise.
     """
-    settings = stored_config(checkpoint) if config is None else load_config(config)
-    if run := checkpoint.run_config:
-        if size is None and input_size(settings):
-            size = validated_size(run)
-        settings.flip, settings.tile = flips(run), run.get("tile")
-        follow_crowding(settings, 0, run)
+    config = stored_config(checkpoint) if named is None else load_config(named)
+    if checkpoint.settings.size and input_size(config):
+        set_size(config, checkpoint.settings.size)
+    apply_options(config, options)
     if size is not None:
-        set_size(settings, size)
-    return settings
+        set_size(config, size)
+    return config
 
 
 def stored_config(checkpoint: Checkpoint) -> Config:
@@ -86,45 +69,30 @@ def stored_config(checkpoint: Checkpoint) -> Config:
             "Name the config too: `reppoints test CONFIG CHECKPOINT`, or --config."
         )
     stored = to_plain(checkpoint.config)
-    val, test = stored.get("val_dataloader"), stored.get("test_dataloader")
     model = stored.get("model")
-    pipeline = next((e["pipeline"] for e in entries([val, test]) if e.get("pipeline")), None)
+    pipeline = next(iter(pipelines(stored, "val") + pipelines(stored, "test")), None)
     if not (isinstance(model, dict) and isinstance(pipeline, list | tuple)):
         raise UserError(
             f"{checkpoint.path}: its config has no model, or no pipeline for validation or "
             "testing. Name a config too (CONFIG, or --config)."
         )
     disarm([model, pipeline])
-    for entry in entries(model):
-        entry.pop("batch_augments", None)  # only training reads it
+    (model.get("data_preprocessor") or {}).pop("batch_augments", None)  # only training reads it
     for name in (*unadmitted(model, "model"), *unadmitted(pipeline, "pipeline")):
         raise UserError(
             f"{checkpoint.path}: its config names {name!r}, which is not among the parts that a "
             "checkpoint may build: code is never loaded on a checkpoint's word. Name the config "
             "that it was trained with too (CONFIG, or --config)."
         )
-    return Config(
-        dict(
-            model=model,
-            val_dataloader=_loader(val or test, pipeline),
-            test_dataloader=_loader(test or val, pipeline),
-            tta_scales=stored.get("tta_scales"),
-            flip=flips(stored),
-            tile=stored.get("tile"),
-            default_scope="mmdet",
-        )
-    )
+    loaders = {f"{role}_dataloader": _loader(stored, role, pipeline) for role in ("val", "test")}
+    scales = stored.get("tta_scales")
+    return Config(dict(loaders, model=model, tta_scales=scales, default_scope="mmdet"))
 
 
-def _loader(stored: dict[str, Any], pipeline: Any) -> dict[str, Any]:
-    """A loader of our own making, for the labels that the stored one names."""
+def _loader(stored: dict[str, Any], role: str, pipeline: Any) -> dict[str, Any]:
+    """A loader of our own making, for the labels that the stored one of this role names."""
     dataset = dict(type="CocoDataset", test_mode=True, pipeline=copy.deepcopy(list(pipeline)))
-    found = [entry for entry in entries(stored) if is_type(entry, "CocoDataset")]
+    found = coco_datasets(stored, role) or coco_datasets(stored, "val")
     if len(found) == 1:
         dataset |= {key: found[0][key] for key in _WHERE_LABELS_ARE if key in found[0]}
-    return dict(
-        batch_size=stored.get("batch_size", 1),
-        num_workers=min(stored.get("num_workers", 0), 8),
-        sampler=dict(type="DefaultSampler", shuffle=False),
-        dataset=dataset,
-    )
+    return dict(dataset=dataset)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .common import positive
+from . import common
 
 HELP = "Check a data set, and draw a sheet of its labels."
 CONFIG = "reppoints-tiny_r18"
@@ -11,8 +11,9 @@ CONFIG = "reppoints-tiny_r18"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="DIR", help="a folder of labelled images, or its label file")
-    add("--images", metavar="DIR", help="where the images are, if the labels do not show it")
+    about = "a folder of labelled images, or its label file; several are joined into one set"
+    add("data", type=Path, nargs="+", metavar="DIR", help=about)
+    common.add_label_arguments(parser)
     add(
         "--out",
         type=Path,
@@ -20,38 +21,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where to write samples.jpg (default: %(default)s)",
     )
-    add(
-        "--size",
-        "--scale",
-        type=positive,
-        nargs="+",
-        metavar="N",
-        help=f"judge objects at this training size, N or LONG SHORT (default: {CONFIG}'s)",
-    )
-    add("--tile", type=positive, metavar="N", help="judge objects in tiles of N pixels")
-    add("--stride", type=positive, default=8, help="the model's finest stride (default: 8)")
+    common.add_size(parser, f"that of {CONFIG}")
+    add("--tile", type=common.positive, metavar="N", help="judge objects in tiles of N pixels")
+    add("--stride", type=common.positive, default=8, help="the model's finest stride (default: 8)")
 
 
 def run(args: argparse.Namespace) -> int:
     from ..config.loading import load_config
-    from ..config.size import as_size, input_size
+    from ..config.size import input_size
     from ..data.check import check_data
-    from ..data.layout import find_layout
+    from ..data.classes import with_classes
+    from ..data.sets import Split, chosen_classes, for_training, read_sets
     from ..data.sheet import arrange, pick_samples
     from ..data.splits import TooFewImages
     from ..files import atomic_write, check_outputs
     from ..inference.drawing import draw
+    from ..settings import as_size
 
     sheet = args.out / "samples.jpg"
     check_outputs([sheet], "check")
-    splits = find_layout(args.data, args.images)
+    found, notes = read_sets(args.data, args.images, args.label_format)
+    classes = chosen_classes(next(iter(found.values())), args.classes)
     size = as_size(args.size) if args.size else input_size(load_config(CONFIG))
-    seen = dict(scale=size, stride=args.stride, tile=args.tile)
     try:
-        report, caveat = check_data(splits, **seen), ""
+        splits, caveat = for_training(found, classes), ""
     except TooFewImages as error:  # The labels can still be looked at, and scored.
-        splits = {name: split.whole() for name, split in splits.items() if name != "val"}
-        report, caveat = check_data(splits, **seen), f"\nIt cannot be trained on yet. {error}"
+        splits = {name: Split(with_classes(labels, classes)) for name, labels in found.items()}
+        caveat = f"\nIt cannot be trained on yet. {error}"
+    report = check_data(splits, notes, size, args.stride, args.tile)
     print(report.details() + caveat)
 
     samples = pick_samples(report)

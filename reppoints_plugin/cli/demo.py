@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--work-dir", type=Path, help="where to write (default: a new folder in work_dirs/)")
     add("--epochs", type=common.positive, metavar="N", help="rescale the schedule to N epochs")
     add("--amp", action="store_true", help="train in mixed precision")
+    common.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
     flags = ["--epochs", args.epochs] if args.epochs else []
     if args.amp:
         flags.append("--amp")
+    device = ["--device", args.device] if args.device else []
     if is_output(data / "annotations" / "train.json", "demo") and (folder / LAST).exists():
         flags.append("--resume")  # an earlier demo ran here
     else:
@@ -42,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         ["train", CONFIG, "--data", data, "--work-dir", folder, *flags],
         ["test", best, "--data", data, "--split", "test", "--show-dir", folder / "pictures"],
     ):
-        words = list(map(str, command))
+        words = list(map(str, command + device))
         print(f"\n$ reppoints {shlex.join(words)}", flush=True)
         if status := main(words):
             return status

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..settings import describe_size
 from . import common
 
 HELP = "Export a checkpoint to ONNX, and check the file against PyTorch."
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="FILE.onnx")
     add("--config", help="needed only for a checkpoint from elsewhere")
     common.add_size(parser)
+    common.add_limits(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,12 +30,14 @@ def run(args: argparse.Namespace) -> int:
     check_outputs([args.out], "export")
 
     from ..checkpoints.loading import load_model
-    from ..config.size import describe_size, input_size
+    from ..inference.detector import Detector
     from ..inference.onnx.export import export_onnx
+    from ..inference.torch_backend import TorchBackend
 
-    loaded = load_model(args.checkpoint, args.config, "cpu", args.size)
-    checked = export_onnx(loaded, args.out)
-    print(f"The graph resizes images to {describe_size(input_size(loaded.config))}.")
+    backend = TorchBackend(load_model(args.checkpoint, args.config, "cpu", args.size))
+    detector = Detector(backend, iou=args.iou, max_det=args.max_det)
+    checked = export_onnx(detector, args.out)
+    print(f"The graph resizes images to {describe_size(detector.size)}.")
     print(f"ONNX Runtime repeated {checked} detections of PyTorch on three test pictures.")
     print(f"Written: {args.out} ({args.out.stat().st_size / 1e6:.1f} MB)")
     return 0

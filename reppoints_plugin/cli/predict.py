@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 HELP = "Detect objects in images, folders and videos, and draw them or write them as labels."
 
 _CLASSES_IN_SUMMARY = 8
+_OPTIONS = (  # the flags that `Detector.load` takes
+    *("config", "device", "tta", "score_thr", "batch_size", "size", "tile", "iou", "max_det"),
+    *("classes", "amp", "compile"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="keep scores above X (default: the checkpoint's own threshold, or 0.3)",
     )
+    common.add_limits(parser)
+    common.add_classes(parser)
     common.add_size(parser)
     add(
         "--tile",
@@ -61,10 +67,9 @@ def run(args: argparse.Namespace) -> int:
 
     inputs = find_inputs(args.inputs, args.out)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
-    names = ("config", "device", "tta", "score_thr", "batch_size", "size", "tile", "amp", "compile")
-    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in names})
+    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in _OPTIONS})
     if args.trace and not detector.traces:
-        raise UserError(f"{args.checkpoint}: gives no cells for --trace. Export it again.")
+        raise UserError(f"{args.checkpoint}: gives no cells for --trace. Leave the flag out.")
     print(_settings(detector), flush=True)
     prediction.run(detector)
 
@@ -72,9 +77,8 @@ def run(args: argparse.Namespace) -> int:
         print(_summary(prediction, detector.score_thr))
         if prediction.full:
             print(
-                f"The limit of {detector.backend.max_detections} detections was reached in "
-                f"{prediction.full} of the images, so objects may be missing. Use --tile, or a "
-                "config with a higher model.test_cfg.max_per_img."
+                f"The limit of {detector.max_det} detections was reached in {prediction.full} of "
+                "the images, so objects may be missing. Raise it with --max-det."
             )
         print(f"Detections: {args.out / PREDICTIONS}")
         if prediction.label_set:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_size(parser)
     add("--tile", type=int, metavar="N", help="detect in overlapping tiles of N pixels; 0 for none")
     add("--tta", action="store_true", help="test at several scales, and flipped")
+    common.add_limits(parser)
     add("--out", metavar="FILE.pkl", help="also dump the predictions in mmdet's format")
     add("--show", action="store_true", help="show each result in a window")
     add("--show-dir", metavar="DIR", help="draw each result into DIR")

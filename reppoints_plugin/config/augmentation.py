@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import UserError
 from .flips import flips
-from .pipelines import training_steps
+from .parts import datasets
 
 
 def mosaic_share(config: Any) -> float:
@@ -27,4 +27,5 @@ def describe_augmentation(config: Any) -> str:
 
 
 def _steps(config: Any) -> list[str]:
-    return [str(step["type"]).rpartition(".")[2] for step in training_steps(config)]
+    pipelines = (dataset.get("pipeline", ()) for dataset in reversed(datasets(config, "train")))
+    return [str(step["type"]).rpartition(".")[2] for pipeline in pipelines for step in pipeline]

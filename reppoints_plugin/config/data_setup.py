@@ -1,71 +1,77 @@
 """Pointing a config at data, and fitting it to what the data holds."""
 
 import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from ..data.check import Report, check_data
-from ..data.layout import Split
+from ..data.annotations import Annotations
+from ..data.sets import ROLES, Split, read_named
 from ..errors import UserError
-from .loading import LOADERS, entries, is_type, use_own
-from .size import input_size
+from ..settings import CANDIDATES_PER_DETECTION
+from .parts import as_list, coco_datasets, coco_metrics, entries, steps
 
 
 def use_own_readers(config: Config) -> None:
-    """Let the one reader serve a config that names mmdet's COCO dataset and metric."""
-    use_own([config.get(loader) for loader in LOADERS], "CocoDataset")
-    use_own([config.get("val_evaluator"), config.get("test_evaluator")], "CocoMetric")
-    for hook in entries(config.get("custom_hooks")):  # a dataset does this for its own pipeline
-        use_own(hook.get("switch_pipeline"), "LoadImageFromFile")
-
-
-def datasets(config: Config, role: str) -> list[Any]:
-    """The COCO datasets under the 'train', 'val' or 'test' loader, through any wrappers."""
-    return [e for e in entries(config.get(f"{role}_dataloader")) if is_type(e, "CocoDataset")]
-
-
-def metrics(config: Config, role: str) -> list[Any]:
-    """The COCO metrics of the 'val' or 'test' evaluator."""
-    return [e for e in entries(config.get(f"{role}_evaluator")) if is_type(e, "CocoMetric")]
+    """Put our dataset, metric and image loader in place of mmdet's, which have the same names."""
+    readers = [hook.get("switch_pipeline") for hook in as_list(config.get("custom_hooks"))]
+    for role in ROLES:  # Our dataset swaps the loader itself, as mmdet's tools look for its name.
+        readers += coco_datasets(config, role) + coco_metrics(config, role)
+    for entry in steps(readers):
+        scope, _, name = str(entry.get("type")).rpartition(".")
+        is_reader = name in ("CocoDataset", "CocoMetric", "LoadImageFromFile")
+        if is_reader and scope in ("", "mmdet", "mmcv"):
+            entry["type"] = f"reppoints_plugin.{name}"
 
 
 def use_split(config: Config, role: str, split: Split) -> None:
-    """Point one loader, and its evaluator, at `split`."""
+    """Point a role's loader and evaluator at `split`, and hand them its labels."""
     for key in (f"{role}_dataloader", f"{role}_evaluator"):
         if config.get(key):  # `test_dataloader = val_dataloader` may be one object
             config[key] = copy.deepcopy(config[key])
-    found = datasets(config, role)
+    found = coco_datasets(config, role)
     if len(found) != 1:
         raise UserError(
             f"{config.filename}: --data needs one CocoDataset in {role}_dataloader, but there are "
             f"{len(found)}. Name the files in the config, and leave --data out."
         )
-    found[0].update(split.dataset_fields())
-    for metric in metrics(config, role):
-        metric.update(split.metric_fields())
+    arguments = dict(split.arguments(), split=split)
+    for metric in coco_metrics(config, role):
+        metric.update(arguments)
+    prefix = dict(img=arguments.pop("image_dir"))
+    found[0].update(arguments, data_root=None, data_prefix=prefix, held_out=split.held_out)
 
 
-def configured_splits(config: Config, roles: Sequence[str]) -> dict[str, Split]:
-    """The files that the config itself names for these loaders."""
-    splits = {}
-    for role in roles:
-        for number, dataset in enumerate(datasets(config, role)):
-            split = Split.of_dataset(dataset)
-            if not split.ann_file.exists():
-                raise UserError(
-                    f"{split.ann_file}: no such file, and the config reads its {role} labels from "
-                    "there. Put the data there, or point at your own with --data DIR."
-                )
-            splits[f"{role} {number + 1}" if number else role] = split
-    return splits
+def hand_over(config: Config, role: str, dataset: Any, split: Split) -> None:
+    """Give `dataset` the labels that were read for it, and the metrics that name the same file."""
+    dataset.update(split=split, held_out=split.held_out)
+    for metric in coco_metrics(config, role):
+        if Path(metric.get("ann_file") or ann_file_of(dataset)).absolute() == ann_file_of(dataset):
+            metric.update(ann_file=str(ann_file_of(dataset)), split=split)
+
+
+def read_dataset(dataset: Any, role: str) -> Annotations:
+    """Read all the labels that a config's `CocoDataset` names."""
+    if not ann_file_of(dataset).exists():
+        raise UserError(
+            f"{ann_file_of(dataset)}: no such file, and the config reads its {role} labels from "
+            "there. Put the data there, or point at your own with --data DIR."
+        )
+    images = Path(dataset.get("data_root") or "", (dataset.get("data_prefix") or {}).get("img", ""))
+    options = dataset.get("label_format"), dataset.get("subset"), dataset.get("more_labels", ())
+    return read_named(ann_file_of(dataset), images, *options)
+
+
+def ann_file_of(dataset: Any) -> Path:
+    """The labels that a config's `CocoDataset` names."""
+    return Path(dataset.get("data_root") or "", dataset.get("ann_file", "")).absolute()
 
 
 def configured_classes(config: Config, role: str) -> Sequence[str] | None:
     """The class names that the config gives a loader, if any."""
-    for dataset in datasets(config, role):
+    for dataset in coco_datasets(config, role):
         if names := (dataset.get("metainfo") or {}).get("classes"):
             return [names] if isinstance(names, str) else names
     return None
@@ -73,52 +79,33 @@ def configured_classes(config: Config, role: str) -> Sequence[str] | None:
 
 def use_classes(config: Config, classes: Sequence[str]) -> None:
     """Give every dataset the same classes, in the same order."""
-    for role in ("train", "val", "test"):
-        for dataset in datasets(config, role):
+    for role in ROLES:
+        for dataset in coco_datasets(config, role):
             dataset["metainfo"] = {**(dataset.get("metainfo") or {}), "classes": tuple(classes)}
 
 
-def set_num_classes(config: Config, count: int) -> None:
-    """Size every class layer of the model."""
+def fit_model(config: Config, num_classes: int, max_detections: int | None = None) -> None:
+    """Size every class layer of the model, and raise its limits to `max_detections`."""
+    cap = max_detections or 0
     for entry in entries(config.model):
         if "num_classes" in entry:
-            entry["num_classes"] = count
+            entry["num_classes"] = num_classes
+        if 0 < entry.get("max_per_img", 0) < cap:
+            entry["max_per_img"] = cap
+        if 0 < entry.get("nms_pre", 0) < CANDIDATES_PER_DETECTION * cap:
+            entry["nms_pre"] = CANDIDATES_PER_DETECTION * cap
+
+
+def raise_scoring_cap(config: Config, max_detections: int) -> None:
+    """Let the config's metrics score at least so many detections in an image."""
+    for metric in coco_metrics(config, "val") + coco_metrics(config, "test"):
+        metric["max_detections"] = max(max_detections, metric.get("max_detections", 0))
 
 
 def finest_stride(config: Config) -> int:
     """The stride of the model's finest level, without building it."""
-    if strides := (config.model.get("bbox_head") or {}).get("point_strides"):
+    model = config.get("model") or {}
+    if strides := (model.get("bbox_head") or {}).get("point_strides"):
         return min(strides)
     # Backbones give their first map at stride 4, and the neck may start from a later one.
-    return 4 * 2 ** (config.model.get("neck") or {}).get("start_level", 1)
-
-
-def check(config: Config, splits: Mapping[str, Split], classes: Sequence[str] | None) -> Report:
-    """Check the data, as seen at the config's size."""
-    seen = dict(scale=input_size(config), stride=finest_stride(config), tile=config.get("tile"))
-    return check_data(dict(splits), classes, **seen)
-
-
-def detection_cap(most_objects: int) -> int:
-    """How many detections of an image to keep and score, given the objects of the fullest one."""
-    return 100 if most_objects <= 100 else 100 * math.ceil(most_objects * 1.5 / 100)
-
-
-def follow_crowding(config: Config, most_objects: int, trained_with: Any = None) -> str:
-    """Raise the caps on detections and on scoring to fit the fullest image, and say so.
-
-    They rise to those of the config `trained_with` too, so that its scores can be repeated.
-    """
-    earlier = [metric.get("max_detections", 0) for metric in metrics(trained_with or {}, "val")]
-    cap = max([detection_cap(most_objects), *earlier])
-    if cap == 100:
-        return ""
-    for entry in entries(config.model):
-        if 0 < entry.get("max_per_img", 0) < cap:
-            entry["max_per_img"] = cap
-        if 0 < entry.get("nms_pre", 0) < 10 * cap:
-            entry["nms_pre"] = 10 * cap
-    for metric in metrics(config, "val") + metrics(config, "test"):
-        metric["max_detections"] = max(cap, metric.get("max_detections", 0))
-    cause = "As in training," if cap in earlier else f"One image has {most_objects} objects, so"
-    return f"{cause} up to {cap} detections are kept and scored."
+    return 4 * 2 ** (model.get("neck") or {}).get("start_level", 1)

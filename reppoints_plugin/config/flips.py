@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .loading import entries, is_type
+from .parts import is_type, pipelines, steps
 
 _FLIPS = ("RandomFlip", "HorizontalFlip", "VerticalFlip", "Flip")  # mmdet's, and Albu's
 _SIDES = {"left": "right", "l": "r", "左": "右"}
@@ -14,12 +14,12 @@ def flips(config: Any) -> bool:
     """Whether training with this config, or plain dict, mirrors images from left to right."""
     if config.get("flip") is False:
         return False
-    if not config.get("train_dataloader"):  # a stored config, where `flip` has the answer
+    if not config.get("train_dataloader"):  # nothing is known of its training
         return True
     return any(
         is_type(step, "HorizontalFlip")
         or (is_type(step, "RandomFlip") and step.get("prob") and _is_horizontal(step))
-        for step in entries(config["train_dataloader"])
+        for step in steps(pipelines(config, "train"))
     )
 
 
@@ -37,23 +37,22 @@ def choose_flips(config: Any, classes: Sequence[str]) -> str:
         wanted = False
         notice = f"A mirror would turn {pair[0]!r} into {pair[1]!r}, so flips are off (--flip)."
     if wanted is False:
-        _remove_flips(config)
+        for pipeline in pipelines(config, "train"):
+            pipeline[:] = _without_flips(pipeline)
     config["flip"] = flips(config)
     return notice
 
 
-def _remove_flips(config: Any) -> None:
-    for owner in entries([config.get("train_dataloader"), config.get("custom_hooks")]):
-        for key in owner.keys() & {"pipeline", "switch_pipeline", "transforms"}:
-            owner[key] = _without_flips(owner[key])
-
-
-def _without_flips(steps: Any) -> list[Any]:
-    return [
-        _without_flips(step) if isinstance(step, list) else step
-        for step in (steps if isinstance(steps, list | tuple) else [steps])
-        if not (isinstance(step, dict) and any(is_type(step, name) for name in _FLIPS))
-    ]
+def _without_flips(pipeline: Any) -> list[Any]:
+    kept: list[Any] = []
+    for step in pipeline if isinstance(pipeline, list | tuple) else [pipeline]:
+        if isinstance(step, list | tuple):
+            kept.append(_without_flips(step))
+        elif "transforms" in step:
+            kept.append(dict(step, transforms=_without_flips(step["transforms"])))
+        elif not any(is_type(step, name) for name in _FLIPS):
+            kept.append(step)
+    return kept
 
 
 def mirrored_pair(classes: Sequence[str]) -> tuple[str, str] | None:

@@ -1,8 +1,7 @@
-"""Finding, reading and walking configs."""
+"""Finding and reading configs."""
 
 import copy
 import difflib
-import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ from mmengine.config import Config
 
 from ..console import tidy_console
 from ..errors import UserError
-from .pipelines import LOADERS_OF, name_pipelines, wire_pipelines
+from .parts import entries
+from .pipelines import ROLES_OF, name_pipelines, wire_pipelines
+from .upgrade import upgrade_config
 
 SHIPPED = (Path(__file__).parents[1] / ".mim" / "configs").resolve()
-LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 # What a config may leave out, though mmengine, mmdet or we read it.
 _OPTIONAL_KEYS = (
     *(f"{role}_{part}" for role in ("train", "val", "test") for part in ("dataloader", "cfg")),
@@ -64,6 +64,7 @@ def load_config(source: str | Path | Config, options: Mapping[str, Any] | None =
         if entry.get("_scope_") in ("reppoints_plugin", "mmdet"):
             del entry["_scope_"]
     config.setdefault("default_scope", "mmdet")
+    upgrade_config(config)
     wire_pipelines(config)
     apply_options(config, options)
     return config
@@ -81,7 +82,7 @@ def apply_options(config: Config, options: Mapping[str, Any] | None) -> None:
     if not options:
         return
     name_pipelines(config)
-    before = {name: copy.deepcopy(config.get(name)) for name in LOADERS_OF}
+    before = {name: copy.deepcopy(config.get(name)) for name in ROLES_OF}
     known = sorted({*config.keys(), *_OPTIONAL_KEYS})
     for key, value in options.items():
         if (first := key.partition(".")[0]) not in known:  # nothing would ever read it
@@ -115,12 +116,7 @@ def _refusal(error: Exception) -> str | None:
     line = traceback.extract_tb(error.__traceback__)[-1].line or ""
     module = frame.f_globals.get("__name__", "")
     message = str(error.args[0] if error.args else line).split(". ")[0].rstrip(".")
-    # A keyword that is in a dict of settings came from the config, and not from a call in the code.
-    keyword = re.search(r"unexpected keyword argument '(\w+)'", message)
-    settings = [value for value in frame.f_locals.values() if isinstance(value, dict)]
-    if module.startswith("mmengine.registry.") or (
-        keyword and any(keyword[1] in value for value in settings)
-    ):
+    if module.startswith("mmengine.registry.") or "__init__() got an unexpected keyword" in message:
         return (
             f"{message}. Check the spelling; to replace an inherited entry with one of another "
             "type, add _delete_=True to it."
@@ -129,38 +125,3 @@ def _refusal(error: Exception) -> str | None:
     if is_check and module.startswith(("mmdet.", "mmcv.", "mmengine.", "torch.optim.")):
         return f"{module} refuses its settings ({message})."
     return None
-
-
-def entries(value: Any) -> Iterator[Any]:
-    """Yield every dict within `value`, outermost first."""
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from entries(item)
-
-
-def is_type(entry: Mapping[str, Any], name: str) -> bool:
-    """Whether a config entry names the class `name`, in any scope."""
-    return str(entry.get("type")).rpartition(".")[2] == name
-
-
-def is_from_timm(backbone: Mapping[str, Any]) -> bool:
-    """Whether a config entry is one of our backbones that hand their options to timm."""
-    return is_type(backbone, "TimmBackbone") or is_type(backbone, "VitPyramid")
-
-
-def use_own(value: Any, name: str) -> None:
-    """Swap mmdet's class `name` for ours of that name, wherever `value` has it."""
-    for entry in entries(value):
-        if entry.get("type") in (name, f"mmdet.{name}", f"mmcv.{name}"):
-            entry["type"] = f"reppoints_plugin.{name}"
-
-
-def inference_pipeline(config: Config) -> list[dict]:
-    """A copy of the test pipeline, reading images as training does."""
-    dataset = config.test_dataloader.dataset
-    pipeline = copy.deepcopy(next(e["pipeline"] for e in entries(dataset) if "pipeline" in e))
-    use_own(pipeline, "LoadImageFromFile")
-    return pipeline

@@ -12,11 +12,9 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import UserError
+from .parts import datasets, is_type, pipelines
 
-LOADERS_OF = {
-    "train_pipeline": ("train_dataloader",),
-    "test_pipeline": ("val_dataloader", "test_dataloader"),
-}
+ROLES_OF = {"train_pipeline": ("train",), "test_pipeline": ("val", "test")}
 
 
 def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> None:
@@ -24,20 +22,21 @@ def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> N
 
     `before` has the lists as they last agreed. By default they are found in the config's files.
     """
-    for name, loaders in LOADERS_OF.items():
-        if name not in config or all(_runs(config, key, config[name]) for key in loaders):
+    for name, roles in ROLES_OF.items():
+        if name not in config or all(_runs(config, role, config[name]) for role in roles):
             continue
         old = before.get(name) if before else _last_agreed(config.filename, name)
         if _same(config[name], old):  # only a loader was edited
             _name_pipeline(config, name)
         if _same(config[name], old):
             continue
-        is_wired = any(_runs(config, key, config[name]) for key in loaders if config.get(key))
-        for key in loaders:
-            if _runs(config, key, config[name]):
+        is_wired = any(_same(own["pipeline"], config[name]) for own in _holders(config, *roles))
+        for role in roles:
+            if _runs(config, role, config[name]):
                 continue
+            key = f"{role}_dataloader"
             config[key] = copy.deepcopy(config[key])  # two loaders may be one object
-            stale = [d for d in _datasets(config[key]) if _same(d["pipeline"], old)]
+            stale = [own for own in _holders(config, role) if _same(own["pipeline"], old)]
             if not stale and not is_wired:
                 raise UserError(
                     f"{config.filename or 'The config'}: {name} and the pipeline in {key} are both "
@@ -49,20 +48,27 @@ def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> N
 
 def name_pipelines(config: Config) -> None:
     """Bring the named lists up to date, once the loaders have been fitted to a run."""
-    for name in LOADERS_OF:
+    for name in ROLES_OF:
         _name_pipeline(config, name)
 
 
-def training_steps(config: Any) -> list[Any]:
-    """The steps of every training dataset, with a wrapper's after those of what it wraps."""
-    datasets = reversed(_datasets(config.get("train_dataloader")))
-    return [step for dataset in datasets for step in dataset["pipeline"]]
+def prediction_steps(config: Config) -> list[dict[str, Any]]:
+    """A copy of the test pipeline for pixels in memory: with our loader, and with no labels."""
+    found = [step for pipeline in pipelines(config, "test") for step in copy.deepcopy(pipeline)]
+    load, *rest = [step for step in found if not is_type(step, "LoadAnnotations")] or [{}]
+    is_loader = is_type(load, "LoadImageFromFile") or is_type(load, "LoadImageFromNDArray")
+    if not (is_loader and rest and is_type(rest[-1], "PackDetInputs")):
+        raise UserError(
+            f"{config.filename or 'The config'}: test_pipeline must start with LoadImageFromFile "
+            "and end with PackDetInputs. To score with any other, use mmdet's own test.py."
+        )
+    to_float32 = load.get("to_float32", False)
+    return [dict(type="reppoints_plugin.LoadImageFromFile", to_float32=to_float32), *rest]
 
 
 def _name_pipeline(config: Config, name: str) -> None:
-    datasets = [d for key in LOADERS_OF[name] for d in _datasets(config.get(key))]
-    if datasets:
-        config[name] = copy.deepcopy(datasets[0]["pipeline"])
+    if holders := _holders(config, *ROLES_OF[name]):
+        config[name] = copy.deepcopy(holders[0]["pipeline"])
 
 
 def _last_agreed(path: str | None, name: str) -> Any:
@@ -70,29 +76,24 @@ def _last_agreed(path: str | None, name: str) -> Any:
     if path is None or not os.path.isfile(path):
         return None
     config = Config.fromfile(path, import_custom_modules=False)
-    datasets = [d for key in LOADERS_OF[name] for d in _datasets(config.get(key))]
+    used = [dataset["pipeline"] for dataset in _holders(config, *ROLES_OF[name])]
     if name not in config:
-        return datasets[0]["pipeline"] if datasets else None
-    if any(_same(dataset["pipeline"], config[name]) for dataset in datasets):
+        return used[0] if used else None
+    if any(_same(pipeline, config[name]) for pipeline in used):
         return config[name]
     bases = (Config._get_cfg_path(base, path)[0] for base in Config._get_base_files(path))
     return next(filter(None, (_last_agreed(base, name) for base in bases)), None)
 
 
-def _runs(config: Config, loader: str, pipeline: Any) -> bool:
-    """Whether a dataset of the loader has this pipeline. True if there is none to have it."""
-    datasets = _datasets(config.get(loader))
-    return not datasets or any(_same(dataset["pipeline"], pipeline) for dataset in datasets)
+def _runs(config: Config, role: str, pipeline: Any) -> bool:
+    """Whether a dataset of the role has this pipeline. True if there is none to have it."""
+    holders = _holders(config, role)
+    return not holders or any(_same(dataset["pipeline"], pipeline) for dataset in holders)
 
 
-def _datasets(holder: Any) -> list[Any]:
-    """The datasets that have a pipeline, in a loader or a wrapper, outermost first."""
-    if not isinstance(holder, dict):
-        return []
-    found = [holder] if "pipeline" in holder else []
-    for inner in holder.get("datasets") or [holder.get("dataset")]:
-        found += _datasets(inner)
-    return found
+def _holders(config: Config, *roles: str) -> list[Any]:
+    """The datasets of these roles that have a pipeline."""
+    return [own for role in roles for own in datasets(config, role) if "pipeline" in own]
 
 
 def _same(first: Any, second: Any) -> bool:

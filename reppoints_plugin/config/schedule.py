@@ -5,7 +5,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import UserError
-from .loading import entries, is_type
+from .parts import as_list, is_type
 
 WARM_UP_SHARE = 0.2  # of all steps, at most
 # The arguments of PipelineSwitchHook, YOLOXModeSwitchHook and EMAHook.
@@ -26,9 +26,9 @@ def default_epochs(config: Config, images: int) -> int:
 
     A schedule or a hook that names epochs of its own was written for the usual length.
     """
-    schedulers = (s for s in entries(config.get("param_scheduler")) if s.get("by_epoch", True))
+    schedulers = (s for s in as_list(config.get("param_scheduler")) if s.get("by_epoch", True))
     if any(scheduler.keys() & _EPOCHS_IN_SCHEDULERS for scheduler in schedulers) or any(
-        hook.keys() & _EPOCHS_IN_HOOKS for hook in entries(config.get("custom_hooks"))
+        hook.keys() & _EPOCHS_IN_HOOKS for hook in as_list(config.get("custom_hooks"))
     ):
         return USUAL_EPOCHS
     return min(max(round(_IMAGES_IN_A_RUN / images), USUAL_EPOCHS), MOST_EPOCHS)
@@ -40,7 +40,7 @@ def set_epochs(config: Config, epochs: int) -> None:
     before = config.train_cfg.max_epochs or USUAL_EPOCHS
     ratio = epochs / before
     config.train_cfg.max_epochs = epochs
-    for scheduler in entries(config.get("param_scheduler")):
+    for scheduler in as_list(config.get("param_scheduler")):
         if not scheduler.get("by_epoch", True):
             continue
         if "begin" in scheduler:
@@ -52,7 +52,7 @@ def set_epochs(config: Config, epochs: int) -> None:
                 scheduler[key] = max(round(scheduler[key] * ratio), 1)
         if "milestones" in scheduler:
             scheduler["milestones"] = [max(round(m * ratio), 1) for m in scheduler["milestones"]]
-    for hook in entries(config.get("custom_hooks")):
+    for hook in as_list(config.get("custom_hooks")):
         for key in hook.keys() & _EPOCHS_IN_HOOKS:
             if 0 < hook[key] < before:  # what happened within the run still does
                 hook[key] = min(max(round(hook[key] * ratio), 1), epochs - 1)
@@ -67,7 +67,7 @@ def set_epochs(config: Config, epochs: int) -> None:
 def shorten_warm_up(schedulers: Any, steps: int) -> int | None:
     """End a linear warm-up early in a run of so few `steps`. Gives its new length if it changed."""
     limit, changed = max(int(steps * WARM_UP_SHARE), 2), None
-    for scheduler in entries(schedulers):
+    for scheduler in as_list(schedulers):
         warms_up = is_type(scheduler, "LinearLR") and scheduler.get("end_factor", 1) == 1
         by_step = not scheduler.get("by_epoch", True) and scheduler.get("begin", 0) == 0
         if warms_up and by_step and scheduler.get("end", 0) > limit:

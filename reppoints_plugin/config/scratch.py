@@ -4,7 +4,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from .loading import entries, is_from_timm, is_type
+from .parts import as_list, is_from_timm, is_type
 
 # The shares of the rate that shipped configs give a pretrained backbone. Any other is the user's.
 SHIPPED_SHARES = (0.01, 0.02, 0.1)
@@ -45,5 +45,5 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
 def _is_pretrained(backbone: Any) -> bool:
     if is_from_timm(backbone):
         return bool(backbone.get("pretrained", True) or backbone.get("checkpoint_path"))
-    loads = any("checkpoint" in entry for entry in entries(backbone.get("init_cfg")))
+    loads = any("checkpoint" in entry for entry in as_list(backbone.get("init_cfg")))
     return loads or bool(backbone.get("pretrained"))

@@ -5,42 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import UserError
-from .loading import entries, is_type
+from ..settings import MIN_SIDE, Size, as_size
+from .parts import is_type, pipelines, steps
 
-Size = tuple[int, int]  # the long and the short side that images are resized to fit
-
-MIN_SIDE, MAX_SIDE = 32, 16384
 # The arguments of mmdet's transforms that resize, and of those that count pixels of the result.
 _RESIZING = ("scale", "scales", "img_scale")
 _FOLLOWING = ("size", "crop_size", "border")
 
 
-def as_size(size: int | Sequence[int]) -> Size:
-    """Turn one side, or two in either order, into (long, short)."""
-    sides: list[Any] = list(size) if isinstance(size, list | tuple) else [size]
-    if len(sides) not in (1, 2) or not all(
-        isinstance(side, int) and MIN_SIDE <= side <= MAX_SIDE for side in sides
-    ):
-        raise UserError(
-            f"The size cannot be {size!r}. Give one side, or the long and the short one, in "
-            f"pixels from {MIN_SIDE} to {MAX_SIDE}."
-        )
-    return max(sides), min(sides)
-
-
-def describe_size(size: Size | None, tile: int | None = None) -> str:
-    """Words for a summary, such as '416 pixels' or '1333x800 pixels, in tiles of 2000'."""
-    tiles = f", in tiles of {tile}" if tile else ""
-    if size is None:
-        return f"the size that the pipeline gives{tiles}"
-    return (
-        f"{size[0]} pixels{tiles}" if size[0] == size[1] else f"{size[0]}x{size[1]} pixels{tiles}"
-    )
-
-
 def input_size(config: Any, role: str = "test") -> Size | None:
     """The size that the 'test' or the 'val' pipeline resizes to. None if it has no such step."""
-    for step in entries(config.get(f"{role}_dataloader")):
+    for step in steps(pipelines(config, role)):
         if size := _fixed_size(step):
             return size
     return None
@@ -65,10 +40,8 @@ def set_size(
     for role in roles:
         if config.get(loader := f"{role}_dataloader"):  # two loaders may be one object
             config[loader] = copy.deepcopy(config[loader])
-        hooks = config.get("custom_hooks") if role == "train" else None
-        for owner in entries([config.get(loader), hooks]):
-            for key in owner.keys() & {"pipeline", "switch_pipeline"}:
-                _resize(owner[key], old_sizes[role], new)
+        for pipeline in pipelines(config, role):
+            _resize(pipeline, old_sizes[role], new)
     if "test" in roles and config.get("tta_scales"):
         config["tta_scales"] = _in_proportion(config["tta_scales"], old_sizes["test"], new)
 
@@ -82,7 +55,7 @@ def _fixed_size(step: Any) -> Size | None:
 
 def _resize(pipeline: list[Any], old: Size, new: Size) -> None:
     sized: list[tuple[Any, str]] = []
-    for step in entries(pipeline):
+    for step in steps(pipeline):
         # Before the first resize, pixels are those of the original image.
         keys = _RESIZING + _FOLLOWING if sized else _RESIZING
         sized += [(step, key) for key in keys if _is_pixels(step.get(key))]

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from ..errors import UserError
 from .annotations import Annotations
 from .copies import find_links, group
 from .images import MissingImage, labels_are_on_raw_image
-from .layout import Split
 from .notes import Note, listing, note
 from .report import CheckedSplit, Report
+from .sets import Split
 from .verify import ImageFacts, verify_images
 
 _LISTED_PROBLEMS = 20
@@ -20,49 +21,41 @@ _LISTED_PROBLEMS = 20
 
 def check_data(
     splits: Mapping[str, Split],
-    classes: Sequence[str] | None = None,
-    *,
+    notes: Sequence[Note] = (),
     scale: tuple[int, int] | None = None,
     stride: int = 8,
     tile: int | None = None,
 ) -> Report:
-    """Read every split and decode every image. What would spoil a run is a `UserError`.
+    """Decode every image of every split. What would spoil a run is a `UserError`.
 
     Args:
-        splits: As `find_layout` gives them.
-        classes: The model's classes. By default, those of the training split.
+        splits: By name, all with the same classes.
+        notes: On the files beside them that are not used.
         scale: The (long, short) sides that images are resized to fit, in either order.
         stride: The finest stride of the model, in pixels of the resized image.
         tile: The side of the tiles that are resized in place of whole images, if any.
     """
-    wholes = {name: split.whole().read() for name, split in splits.items()}
-    first = wholes.get("train") or next(iter(wholes.values()))
-    first.require_objects()
-    classes = first.classes if classes is None else classes
-    facts = _verify(splits, wholes)
-
+    for name, split in splits.items():
+        if name != "test" or len(splits) == 1:  # An unlabelled test set does not stop training.
+            split.labels.require_objects()
+    facts = _verify(splits)
     checked, advice = {}, []
     for name, split in splits.items():
-        data = split.read(classes)
-        if name != "test" or len(splits) == 1:  # An unlabelled test set does not stop training.
-            data.require_objects()
+        data = split.labels
         own = [facts[path] for path in data.paths]
         small, fix = _small_objects(data, own, scale, stride, tile)
         advice.append(fix)
-        notes = _image_notes(split, data, own) + small + _labelled_twice(data)
-        checked[name] = CheckedSplit(split, data, notes)
+        found = _image_notes(data, own) + small + _labelled_twice(data, own)
+        checked[name] = CheckedSplit(split.part, data, found)
+    return Report(
+        data.classes, checked, [*notes, *_leaks(checked, facts), *_class_notes(checked)], advice[0]
+    )
 
-    notes = [finding for split in splits.values() for finding in split.notes]
-    notes += _leaks(checked, facts) + _class_notes(checked)
-    return Report(tuple(classes), checked, notes, advice[0])
 
-
-def _verify(
-    splits: Mapping[str, Split], wholes: Mapping[str, Annotations]
-) -> dict[str, ImageFacts]:
+def _verify(splits: Mapping[str, Split]) -> dict[str, ImageFacts]:
     """The facts of every image, by its path, or one error for all that cannot be used."""
     facts, problems = {}, {}
-    for data in wholes.values():
+    for data in (split.labels for split in splits.values()):
         outcomes = verify_images(data.paths)
         for image, path in zip(data.images, data.paths, strict=True):
             outcome = outcomes[path]
@@ -85,18 +78,18 @@ def _verify(
             f"no such image: {listing(missing, 2)}. Give the images' folder with --images DIR, "
             "or remove them from the labels."
         )
-    files = ", ".join(dict.fromkeys(str(split.ann_file) for split in splits.values()))
+    files = ", ".join(dict.fromkeys(split.title for split in splits.values()))
     count = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
     if len(lines) > _LISTED_PROBLEMS:  # The count comes last too, where it is seen.
         lines.append(f"{count} in all. Mend them, or remove them from the labels.")
     raise UserError(f"{files}: {count} cannot be used.\n  " + "\n  ".join(lines))
 
 
-def _image_notes(split: Split, data: Annotations, facts: list[ImageFacts]) -> list[Note]:
+def _image_notes(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     cases = defaultdict(list)
-    folder = split.image_dir.absolute()
+    folders = [origin.image_dir for origin in data.origins]
     for image, path, fact in zip(data.images, data.paths, facts, strict=True):
-        if path.lower() != os.path.join(folder, image.file_name).lower():
+        if all(path.lower() != os.path.join(own, image.file_name).lower() for own in folders):
             cases["images found under another path"].append(image.file_name)
         if fact.orientation == 1:
             continue
@@ -141,17 +134,23 @@ def _small_objects(
     )
 
 
-def _labelled_twice(data: Annotations) -> list[Note]:
+def _labelled_twice(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     objects = data.objects.take(~data.objects.crowd)
     # Objects are sorted by image, box and class, so copies are neighbours.
     rows = np.column_stack([objects.images, objects.labels, objects.boxes])
     copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
-    return note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
+    notes = note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
+    if len(data.origins) == 1:
+        return notes
+    uses = Counter(fact.digest for fact in facts)
+    repeated = compress(data.images, (uses[fact.digest] > 1 for fact in facts))
+    what = "images that the sets hold more than once, each kept with its own labels"
+    return notes + note(what, [image.file_name for image in repeated])
 
 
 def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts]) -> list[Note]:
     """Images with a copy, or else a neighbouring frame, in an earlier split."""
-    parts = [split.split.part for split in checked.values()]
+    parts = [split.part for split in checked.values()]
     if len(parts) == 1 or parts == ["train", "val"]:  # The automatic split has its own notes.
         return []
     rows = [

@@ -18,7 +18,12 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
     """`data` with a model's `classes`, if any are given. Objects of other classes are left out."""
     if classes is None:
         return data
-    labels = match_classes(data.path, data.classes, classes)
+    labels = class_places(data.path, data.classes, classes)
+    if labels and max(labels) < 0:
+        raise UserError(
+            f"{data.path}: none of its classes ({listing(data.classes)}) is among the model's "
+            f"({listing(classes)}). Use data and a model that share class names."
+        )
     ids = dict(zip(labels, data.category_ids, strict=True))
     objects = data.objects._replace(labels=np.array(labels, dtype=np.int64)[data.objects.labels])
 
@@ -37,7 +42,20 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
     )
 
 
-def match_classes(path: Path, names: Sequence[str], classes: Sequence[str]) -> list[int]:
+def require_classes(owner: str | Path, wanted: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """The names that `--classes` gives, as they are spelt among the `classes` of `owner`."""
+    names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
+    places = class_places(owner, names, classes)
+    if not places or min(places) < 0:
+        unknown = [name for name, place in zip(names, places, strict=True) if place < 0]
+        raise UserError(
+            f"{owner} has no class {listing(unknown)}. Give --classes some of "
+            f"{listing(classes, 20)}."
+        )
+    return [classes[place] for place in places]
+
+
+def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """For each of a file's `names`, its place in `classes`, or -1.
 
     An exact name wins, so 'a' and 'A' can be two classes. Otherwise letter case is ignored,
@@ -63,11 +81,6 @@ def match_classes(path: Path, names: Sequence[str], classes: Sequence[str]) -> l
                 "ambiguous, as they differ only in letter case or '_'. Spell each class one way."
             )
         labels.append(exact[candidates[0]] if candidates else -1)
-    if labels and max(labels) < 0:
-        raise UserError(
-            f"{path}: none of its classes ({listing(names)}) is among the model's "
-            f"({listing(classes)}). Use data and a model that share class names."
-        )
     return labels
 
 

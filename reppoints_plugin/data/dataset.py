@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from mmdet.datasets import CocoDataset as MMDetCocoDataset
@@ -11,10 +11,13 @@ from mmengine.logging import print_log
 from ..errors import UserError
 from ..registry import DATASETS
 from .annotations import Annotations
+from .classes import with_classes
 from .images import decode_image
 from .notes import note
-from .reading import read_annotations
+from .sets import Split, read_named, side_of
 from .transforms import require_local_files
+
+_MMCV_LOADER = ("LoadImageFromFile", "mmcv.LoadImageFromFile", "mmdet.LoadImageFromFile")
 
 
 @DATASETS.register_module()
@@ -23,7 +26,12 @@ class CocoDataset(MMDetCocoDataset):
 
     `metainfo['classes']` is the model's class list, and the file is matched to it by name.
     Without it, the classes are the file's own.
-    `part`, `label_format`, `subset` and `keep_in_train` are `read_annotations`'s.
+
+    Args:
+        label_format, subset, more_labels: As for `read_named`.
+        part: 'train' or 'val', for that side of the automatic split.
+        held_out: The list of that split's validation images, once a run has decided it.
+        split: The labels, if the caller has already read them.
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {}  # Not COCO's 80 classes.
@@ -31,33 +39,30 @@ class CocoDataset(MMDetCocoDataset):
     def __init__(
         self,
         *args: Any,
-        part: str | None = None,
         label_format: str | None = None,
         subset: str | None = None,
-        keep_in_train: Sequence[str] = (),
+        more_labels: Sequence[Mapping[str, Any]] = (),
+        part: str | None = None,
+        held_out: str = "",
+        split: Split | None = None,
         pipeline: Sequence[Any] = (),
         **kwargs: Any,
     ) -> None:
         require_local_files("CocoDataset", kwargs.get("backend_args"))
-        self.part = part
-        self.label_format = label_format
-        self.subset = subset
-        self.keep_in_train = keep_in_train
+        self._options = label_format, subset, more_labels
+        self._split, self.part, self.held_out = split, part, held_out
         super().__init__(*args, pipeline=with_our_loader(pipeline), **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         classes = self._metainfo.get("classes")
         if isinstance(classes, str):  # ('cat'), without its comma
             classes = (classes,)
-        data = read_annotations(
-            self.ann_file,
-            classes,
-            self.part,
-            image_dir=self.data_prefix.get("img", self.data_root) or ".",
-            label_format=self.label_format,
-            subset=self.subset,
-            keep_in_train=self.keep_in_train,
-        )
+        split, self._split = self._split, None  # so that loader workers get no copy of it
+        if split is None:
+            images = self.data_prefix.get("img", self.data_root) or "."
+            labels = with_classes(read_named(self.ann_file, images, *self._options), classes)
+            split = side_of(labels, self.part, self.held_out)
+        data, self.held_out = split.labels, split.held_out
         if not self.test_mode:
             data.require_objects()
         for finding in data.notes:
@@ -110,7 +115,7 @@ def with_our_loader(pipeline: Sequence[Any]) -> list[Any]:
     """mmcv's loader turns every image by its EXIF, also where the labels are on the raw image."""
     return [
         {**step, "type": "reppoints_plugin.LoadImageFromFile"}
-        if isinstance(step, dict) and step.get("type") == "LoadImageFromFile"
+        if isinstance(step, dict) and step.get("type") in _MMCV_LOADER
         else step
         for step in pipeline
     ]

@@ -6,7 +6,7 @@ source for each split and one format, or refuses. Then it accounts for the files
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,12 +18,9 @@ from .annotations import Annotations
 from .folder import Folder
 from .formats import FORMATS
 from .formats.base import Found, Source
-from .labels import format_names, read_labels, read_source
+from .labels import format_names, read_source
 from .notes import Note, listing, note
-from .reading import read_annotations
 from .unused import LABEL_SUFFIXES, unused_files
-
-__all__ = ["Layout", "read_labels", "read_layout"]
 
 
 class Layout(NamedTuple):
@@ -188,72 +185,3 @@ def _no_labels(folder: Folder, formats: list[str]) -> UserError:
     return UserError(
         f"{folder.root}: it holds no label file. Export the labels as one of: {titles}."
     )
-
-
-class Split(NamedTuple):
-    """Where one split is. All but the last two fields are arguments of `read_annotations`."""
-
-    ann_file: Path  # or a folder, in formats with a file for each image
-    image_dir: Path
-    part: str | None = None  # a side of the automatic split
-    label_format: str | None = None
-    subset: str | None = None
-    keep_in_train: tuple[str, ...] = ()
-    notes: tuple[Note, ...] = ()  # on what lies beside it and is not used
-
-    @classmethod
-    def of_dataset(cls, config: Mapping[str, Any]) -> "Split":
-        """The split that the config of a `CocoDataset` names."""
-        root = Path(config.get("data_root") or "")
-        return cls(
-            root / config.get("ann_file", ""),
-            root / (config.get("data_prefix") or {}).get("img", ""),
-            part=config.get("part"),
-            label_format=config.get("label_format"),
-            subset=config.get("subset"),
-            keep_in_train=tuple(config.get("keep_in_train") or ()),
-        )
-
-    def metric_fields(self) -> dict[str, Any]:
-        """The arguments that point a `CocoMetric` here."""
-        return dict(
-            ann_file=str(self.ann_file.absolute()),
-            image_dir=str(self.image_dir.absolute()),
-            part=self.part,
-            label_format=self.label_format,
-            subset=self.subset,
-        )
-
-    def dataset_fields(self) -> dict[str, Any]:
-        """The arguments that point a `CocoDataset` here."""
-        fields = self.metric_fields()
-        prefix = dict(img=fields.pop("image_dir"))
-        return dict(fields, data_root=None, data_prefix=prefix, keep_in_train=self.keep_in_train)
-
-    def read(self, classes: Sequence[str] | None = None) -> Annotations:
-        fields = self.metric_fields()
-        path = fields.pop("ann_file")
-        return read_annotations(path, classes, keep_in_train=self.keep_in_train, **fields)
-
-    def whole(self) -> "Split":
-        """Both sides of the automatic split."""
-        return self._replace(part=None, keep_in_train=())
-
-    def alone(self) -> "Split":
-        """As read without the other splits."""
-        return self
-
-    @property
-    def title(self) -> str:
-        return f"{self.ann_file} ({self.subset})" if self.subset else str(self.ann_file)
-
-
-def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str, Split]:
-    """Where the splits of `read_layout` are. Training data without validation data is divided."""
-    layout, splits = read_layout(root, images), {}
-    for role, data in layout.splits.items():
-        ann_file, image_dir, label_format, subset, _, _ = data.origins[0]
-        splits[role] = Split(ann_file, image_dir, None, label_format, subset, (), (*layout.notes,))
-    if "train" in splits and "val" not in splits:
-        splits |= {part: splits["train"]._replace(part=part) for part in ("train", "val")}
-    return {role: splits[role] for role in ("train", "val", "test") if role in splits}

@@ -10,16 +10,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .annotations import Annotations
+from ..settings import COCO_DETECTIONS
+from .annotations import Annotations, Origin
 from .formats import FORMATS
-from .layout import Split
 from .notes import Note, counted, listing
-
-_USUAL_CAP = 100
 
 
 class CheckedSplit(NamedTuple):
-    split: Split
+    part: str | None  # the side of the automatic split that it is, if any
     data: Annotations
     notes: list[Note]  # beyond the reader's own
 
@@ -52,9 +50,9 @@ class Report:
     def details(self) -> str:
         """The files, the counts by split and by class, the sizes of boxes, and every finding."""
         files = [
-            f"{name}: {FORMATS[split.label_format or 'coco'].TITLE} in {split.title}, "
-            f"images in {split.image_dir}"
-            for name, (split, _, _) in self.splits.items()
+            _printable(f"{name}: {_describe(origin)}")
+            for name, split in self.splits.items()
+            for origin in split.data.origins
         ]
         findings = self._findings() or ["Nothing is changed or dropped."]
         blocks = [files, self._split_table(), self._class_table(), findings]
@@ -62,10 +60,10 @@ class Report:
 
     def _findings(self) -> list[str]:
         lines = []
-        for name, (split, data, notes) in self.splits.items():
+        for name, (part, data, notes) in self.splits.items():
             # Both parts of a divided file give the same lines on it, which are printed once.
-            source = split.ann_file.name if split.part else name
-            if split.part:
+            source = data.path.name if part else name
+            if part:
                 lines.append(
                     f"{source}: no validation set, so an automatic split holds out part of its "
                     "images, the same in every run"
@@ -75,10 +73,10 @@ class Report:
             lines += [f"{source}: {finding}" for finding in data.notes]
             lines += [f"{name}: {finding}" for finding in notes]
         lines += map(str, self.notes)
-        if self.most_objects > _USUAL_CAP:
+        if self.most_objects > COCO_DETECTIONS:
             lines.append(
-                f"up to {self.most_objects} objects in one image, over COCO's cap of {_USUAL_CAP}: "
-                "with --data, the caps on detecting and scoring follow the data"
+                f"up to {self.most_objects} objects in one image, over COCO's cap of "
+                f"{COCO_DETECTIONS}: with --data, the caps on detecting and scoring follow the data"
             )
         # A file's name may hold a line break, or a terminal's control codes.
         return [_printable(line) for line in dict.fromkeys([*lines, self.advice]) if line]
@@ -106,6 +104,16 @@ class Report:
             spread = [f"{v:.0f}" for v in np.percentile(own, [0, 50, 100])] if own.size else "---"
             rows.append([_printable(name), *(f"{count:,}" for count in counts[label]), *spread])
         return [*_table(rows), "A box's size is the square root of its area, in pixels."]
+
+
+def _describe(origin: Origin) -> str:
+    """The files that gave a split's labels, images, class names and list of images."""
+    subset = f" ({origin.subset})" if origin.subset else ""
+    parts = [f"{FORMATS[origin.label_format].TITLE} in {origin.ann_file}{subset}"]
+    parts.append(f"images in {origin.image_dir}")
+    parts += [f"class names in {origin.names_file}"] if origin.names_file else []
+    parts += [f"listed in {origin.split_file}"] if origin.split_file else []
+    return ", ".join(parts)
 
 
 def _printable(text: str) -> str:

@@ -22,7 +22,6 @@ from .verify import ImageFacts
 
 VALIDATION_SHARE = 0.2
 _LEAST_SHARE, _MOST_SHARE = 0.1, 0.3
-PARTS = ("train", "val", "train-v1", "val-v1")  # The last two are `held_out_by_name`'s.
 
 
 class TooFewImages(UserError):

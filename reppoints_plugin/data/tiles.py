@@ -4,20 +4,7 @@ import math
 
 import numpy as np
 
-from ..errors import UserError
-
 OVERLAP = 0.2  # the least share of a tile's side that its neighbour also covers
-MIN_TILE = 64
-
-
-def as_tile(tile: int | None) -> int | None:
-    """Check the side of a tile. 0 and None both mean no tiles."""
-    if tile is not None and not (isinstance(tile, int) and (tile == 0 or tile >= MIN_TILE)):
-        raise UserError(
-            f"The tile cannot be {tile!r}. Give its side in pixels, {MIN_TILE} or more, "
-            "or 0 for no tiles."
-        )
-    return tile or None
 
 
 def tile_windows(width: int, height: int, tile: int) -> np.ndarray:

@@ -27,7 +27,8 @@ class LoadImageFromFile(MMCVLoadImageFromFile):
     """mmcv's transform on `read_image`: the same arguments, the same keys, BGR.
 
     Needs `img_path`. With a dataset's `width` and `height`, it also checks the image's size, and
-    tells from it whether to apply EXIF rotation. `imdecode_backend` has no effect.
+    tells from it whether to apply EXIF rotation. `Detector` gives it `rgb` in place of a path:
+    pixels that are already read. `imdecode_backend` has no effect.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,9 +41,9 @@ class LoadImageFromFile(MMCVLoadImageFromFile):
             )
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
-        width, height = results.get("width"), results.get("height")
+        size = (results["width"], results["height"]) if results.get("width") else None
         try:
-            rgb = read_image(results["img_path"], (width, height) if width and height else None)
+            rgb = results.pop("rgb") if "rgb" in results else read_image(results["img_path"], size)
         except UserError:
             if self.ignore_empty:
                 return None
@@ -50,7 +51,8 @@ class LoadImageFromFile(MMCVLoadImageFromFile):
         image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
         results["ori_shape"] = image.shape[:2]
         # Resized as it is, a 3000x4 strip would have no rows left.
-        rows, columns = (max(0, max(image.shape) // _MAX_ASPECT - side) for side in image.shape[:2])
+        least = max(image.shape) // results.get("max_aspect", _MAX_ASPECT)
+        rows, columns = (max(0, least - side) for side in image.shape[:2])
         if rows or columns:
             image = np.pad(image, ((0, rows), (0, columns), (0, 0)))
         results["img"] = image.astype(np.float32) if self.to_float32 else image

@@ -13,7 +13,7 @@ from mmengine.logging import MMLogger
 from mmengine.logging.logger import MMFormatter
 from mmengine.visualization import Visualizer
 
-from ..checkpoints.stored_config import to_plain
+from ..config.text import to_plain
 from ..urls import without_secrets
 
 

@@ -9,7 +9,7 @@ import torch
 from mmengine import optim
 from torch import Tensor, nn
 
-from ..config.loading import entries, is_type
+from ..config.parts import as_list, is_type
 from ..ops.devices import amp_dtype
 from .muon import merge_groups
 
@@ -130,7 +130,7 @@ def fit_rate(wrapper: Any, schedulers: Any, scaling: dict, batch: int) -> str:
     for group in wrapper.param_groups:
         group["lr"] *= factor
     # One peak for all groups would undo both this and every lr_mult.
-    for scheduler in entries(schedulers):
+    for scheduler in as_list(schedulers):
         if is_type(scheduler, "OneCycleLR") and isinstance(scheduler.get("eta_max"), int | float):
             peak = scheduler["eta_max"] / wrapper.defaults["lr"]
             scheduler["eta_max"] = [peak * group["lr"] for group in wrapper.param_groups]

@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +11,41 @@ from mmengine.hooks import EarlyStoppingHook
 from mmengine.runner.checkpoint import weights_to_cpu
 
 from .. import __version__
-from ..checkpoints.files import Checkpoint, read_checkpoint, write_checkpoint
+from ..checkpoints.files import Checkpoint, model_meta, read_checkpoint, write_checkpoint
 from ..checkpoints.loading import load_exactly
-from ..checkpoints.recipe import recipe_hooks, release
-from ..checkpoints.stored_config import to_plain
-from ..config.augmentation import mosaic_share
-from ..config.flips import flips
-from ..config.pipelines import training_steps
-from ..config.size import describe_size, validated_size
-from ..data.provenance import data_change, fingerprint, trained_on, trained_on_of_format_1
+from ..checkpoints.recipe import change, recipe_changes
+from ..config.data_setup import ann_file_of
+from ..config.parts import coco_datasets
+from ..config.text import to_plain
+from ..data.provenance import TrainedOn
 from ..errors import UserError
+from ..settings import describe_size
 from .run_folder import BEST, LAST, OWNER
-
-# What a run must keep to its end, and where a config has it.
-_SETTINGS: dict[str, Callable[[dict], Any]] = {
-    "the number of epochs": lambda config: config["train_cfg"]["max_epochs"],
-    "the batch size": lambda config: config["train_dataloader"].get("batch_size"),
-    "the size": lambda config: describe_size(validated_size(config)),
-    "the tile size": lambda config: config.get("tile"),
-    "flipping": flips,
-    "the share of mosaics": mosaic_share,
-    "the optimiser": lambda config: config["optim_wrapper"].get("optimizer"),
-    "paramwise_cfg": lambda config: config["optim_wrapper"].get("paramwise_cfg"),
-    "clip_grad": lambda config: config["optim_wrapper"].get("clip_grad"),
-    "accumulative_counts": lambda config: config["optim_wrapper"].get("accumulative_counts", 1),
-    "the schedule": lambda config: config.get("param_scheduler"),
-    "the training pipeline": training_steps,
-    "custom_hooks": recipe_hooks,
-    "the assignment": lambda config: config["model"].get("train_cfg"),
-    "the loss": lambda config: {
-        key: value for key, value in config["model"].get("bbox_head", {}).items() if "loss" in key
-    },
-}
 
 
 def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
     """What a run's checkpoints record of its release and data, if it starts from `checkpoint`."""
-    earlier = checkpoint.trained_on if checkpoint else None
-    return dict(
-        # It stays the first, so that a run keeps its recipe however often it is resumed.
-        release=checkpoint.meta.get("release") if checkpoint and runner._resume else release(),
-        trained_on=trained_on(runner.train_dataloader.dataset, earlier),
-        validated_on=fingerprint(runner.val_dataloader.dataset) if runner.val_loop else None,
-    )
+    earlier = checkpoint.trained_on if checkpoint else TrainedOn()
+    record, release = TrainedOn.of(runner.train_dataloader.dataset, earlier.seen), __version__
+    if checkpoint and runner._resume:  # a run keeps these, however often it is resumed
+        record = replace(record, split_by_name=earlier.split_by_name)
+        release = checkpoint.meta.get("release", "")
+    validation = TrainedOn.of(runner.val_dataloader.dataset) if runner.val_loop else TrainedOn()
+    return dict(release=release, trained_on=asdict(record), validated_on=validation.fingerprint)
 
 
 def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> dict[str, Any]:
     """The content of a checkpoint: tensors and plain data only. `position` has epoch and iter."""
     loop, steps = runner.train_loop, len(runner.train_dataloader)
+    # Weights that are saved before their validation take the last one's, as the nearest there is.
+    scored = [row for row in runner.history if "coco/bbox_mAP" in row] or [{}]
+    score_thr = scored[-1].get("coco/score_thr")
+    settings = replace(runner.settings, classes=runner.classes, score_thr=score_thr)
     meta = dict(
         position,
+        **model_meta(runner.cfg, settings),
         seed=runner.seed,
         version=__version__,
-        dataset_meta=dict(classes=runner.classes),
-        plain_config=to_plain(runner.cfg._cfg_dict),
         cfg=runner.config_text,  # for mmdet's DetInferencer; this package never reads it
         history=runner.history,
         steps_per_epoch=steps,
@@ -72,9 +53,6 @@ def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> 
         validation_pending=loop.validation_pending,
         epoch_losses=(dict(loop.losses.totals), loop.losses.steps),
     )
-    # Weights that are saved before their validation take the last one's, as the nearest there is.
-    if scored := [row for row in runner.history if "coco/bbox_mAP" in row]:
-        meta["score_thr"] = scored[-1].get("coco/score_thr")
     content = dict(state_dict=weights_to_cpu(runner.detector.state_dict()), meta=meta)
     if optimizer:
         content["optimizer"] = runner.optim_wrapper.state_dict()
@@ -153,7 +131,7 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
         runner.optim_wrapper.optimizer.param_groups,
     )
     pairs: dict[str, Any] = {
-        "the classes": (checkpoint.classes or runner.classes, runner.classes),
+        "the classes": (checkpoint.settings.classes or runner.classes, runner.classes),
         "the steps in an epoch (images / batch size / processes)": (
             meta.get("steps_per_epoch") or meta["iter"] // max(meta["epoch"], 1),
             steps,
@@ -161,53 +139,34 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
         "the number of parameter groups": map(len, groups),
         "the learning rate, after scaling,": map(_highest_rate, groups),
     }
+    changes = [_data_change(runner, checkpoint)]
     if checkpoint.config is not None:  # a checkpoint of mmengine's has none that is safe to read
-        configs = checkpoint.config, to_plain(runner.cfg._cfg_dict)
-        pairs |= {name: map(read, configs) for name, read in _SETTINGS.items()}
+        both = checkpoint.settings, runner.settings
+        pairs["the size"] = (describe_size(settings.size) for settings in both)
+        pairs["flipping"] = (settings.flip for settings in both)
         if (seed := runner._randomness_cfg.get("seed")) is not None:
             pairs["the seed"] = meta["seed"], seed
         if runner.cfg.get("fine_tune_from"):  # by its name, as it may have moved
-            pairs["--weights"] = (os.path.basename(str(_first_weights(c))) for c in configs)
-    changes = [_change(name, *pair) for name, pair in pairs.items()]
-    return "; ".join(filter(None, [_data_change(runner, checkpoint), *changes]))
-
-
-def _change(name: str, before: Any, now: Any, path: str = "") -> str:
-    """Name the first difference within two settings, if there is one."""
-    inner = None
-    if isinstance(before, dict) and isinstance(now, dict):
-        inner = [(key, before.get(key), now.get(key)) for key in {"type": 0} | before | now]
-    elif all(isinstance(v, list | tuple) for v in (before, now)) and len(before) == len(now):
-        inner = [(index, *pair) for index, pair in enumerate(zip(before, now, strict=True))]
-    if inner is not None:
-        found = (_change(name, a, b, f"{path}.{key}") for key, a, b in inner if key != "_scope_")
-        return next(filter(None, found), "")
-    if path.endswith(".type"):
-        before, now = (str(kind).rpartition(".")[2] for kind in (before, now))
-    where = f" at {path[1:]}" if path else ""
-    return f"{name} changed{where} from {_brief(before)} to {_brief(now)}" if before != now else ""
-
-
-def _brief(value: Any) -> Any:
-    """A list of steps or hooks, by their types alone."""
-    if isinstance(value, list):
-        return [item.get("type") if isinstance(item, dict) else item for item in value]
-    return value
+            sources = to_plain([_first_weights(checkpoint.config), _first_weights(runner.cfg)])
+            pairs["--weights"] = (os.path.basename(str(source)) for source in sources)
+    changes += [change(name, *pair) for name, pair in pairs.items()]
+    changes += recipe_changes(checkpoint.config, runner.cfg) if checkpoint.config else []
+    return "; ".join(filter(None, changes))
 
 
 def _data_change(runner: Any, checkpoint: Checkpoint) -> str:
-    before, now = checkpoint.meta, runner.provenance
-    if "trained_on" not in before:  # only its label files tell, if they are still there
-        configs = checkpoint.config or {}, runner.cfg._cfg_dict
-        files = (trained_on_of_format_1(config)["files"] for config in configs)
-        for old, new in zip(*files, strict=False):
-            if os.path.isfile(old) and not filecmp.cmp(old, new, shallow=False):
-                return f"the training labels changed from {old} to {new}"
-        return ""
-    if change := data_change(before["trained_on"], now["trained_on"]):
-        return change
+    before, now = checkpoint.trained_on, TrainedOn.read(runner.provenance["trained_on"])
+    if os.path.isfile(before.label_file):  # all that the record has, so it is compared
+        new = ann_file_of(coco_datasets(runner.cfg, "train")[0])
+        if not (new.is_file() and filecmp.cmp(before.label_file, new, shallow=False)):
+            return f"the training labels changed from {before.label_file} to {new}"
+    if difference := before.change_to(now):
+        return difference
     # best.pth would be chosen among scores on different images.
-    validated = {before.get("validated_on"), now["validated_on"]} - {None}
+    validated = {checkpoint.meta.get("validated_on"), runner.provenance["validated_on"]} - {
+        None,
+        "",
+    }
     return "the validation images or their labels changed" if len(validated) > 1 else ""
 
 

@@ -15,6 +15,7 @@ from .history import Row, summary
 OWNER = "train"
 LAST, BEST = "last.pth", "best.pth"
 METRICS, CURVES, CONFIG = "metrics.json", "curves.png", "resolved_config.py"
+BATCH = "train_batch.jpg"
 
 
 def refuse_overwrite(folder: Path, resume_from: Path | None) -> None:
@@ -55,7 +56,7 @@ def occupied(folder: Path, resume_from: Path | None = None) -> Iterator[None]:
         files = [folder / name for name in (LAST, BEST, CONFIG, METRICS, CURVES)]
         if _holds(folder, resume_from):  # its ledger may be missing, as after `cp run/*`
             check_outputs(files if (folder / CONFIG).exists() else files[:2], OWNER, adopt=True)
-        check_outputs(files, OWNER)
+        check_outputs(files if resume_from else [*files, folder / BATCH], OWNER)
         yield
 
 

@@ -22,18 +22,23 @@ from mmengine.runner import Runner as MMEngineRunner
 from ..checkpoints.files import read_checkpoint, write_checkpoint
 from ..checkpoints.loading import load_exactly, load_for_fine_tuning
 from ..config.data_setup import use_own_readers
-from ..config.loading import building, is_type
+from ..config.loading import building
+from ..config.parts import coco_datasets, coco_metrics, is_type
 from ..config.pipelines import wire_pipelines
 from ..config.schedule import require_epochs, shorten_warm_up
+from ..config.settings import settings_of
 from ..config.text import config_text
+from ..config.upgrade import upgrade_config
 from ..errors import UserError
 from ..files import atomic_write
 from ..models.compiled import compile_model
 from ..ops.onednn import widen_single_columns
 from ..registry import RUNNERS
+from ..settings import Settings
 from . import logs, optim, processes, resuming, run_folder
 from .history import Row, best_row
 from .loader import loader_for_device
+from .tiling import train_on_tiles
 from .train_loop import TrainLoop
 from .val_loop import TestLoop, ValLoop
 
@@ -48,13 +53,22 @@ class Runner(MMEngineRunner):
     _load_from: Any
     _resume: bool
 
-    def __init__(self, model: Any, work_dir: str, cfg: Config, **settings: Any) -> None:
+    def __init__(self, model: Any, work_dir: str, cfg: Config, **arguments: Any) -> None:
         self.folder = Path(work_dir).absolute()
         self.device = processes.join(cfg)
+        self.settings = settings_of(cfg)
         self.history: list[Row] = []
+        parts = _own_parts(arguments, self.settings, self.device)
+        for role in (
+            "train",
+            "val",
+            "test",
+        ):  # The config is logged and stored, without its labels.
+            for reader in coco_datasets(cfg, role) + coco_metrics(cfg, role):
+                reader.pop("split", None)
         try:
             with run_folder.explaining_errors(self.folder):
-                super().__init__(model, work_dir, cfg=cfg, **_own_parts(settings, self.device))
+                super().__init__(model, work_dir, cfg=cfg, **parts)
         except BaseException:
             logs.release(self)
             raise
@@ -63,6 +77,7 @@ class Runner(MMEngineRunner):
     def from_cfg(cls, cfg: Config) -> "Runner":
         """Build a runner that reads data with our readers. `cfg` is not changed."""
         cfg = copy.deepcopy(cfg)
+        upgrade_config(cfg)
         wire_pipelines(cfg)
         # Unformatted: mmengine prints the config several times, at a second each when formatted.
         cfg = Config(cfg._cfg_dict, format_python_code=False)
@@ -163,7 +178,7 @@ class Runner(MMEngineRunner):
 
     def _stop_workers(self) -> None:
         for loop in (self._train_loop, self._val_loop, self._test_loop):
-            if isinstance(loop, TrainLoop | TestLoop):
+            if isinstance(loop, TrainLoop | ValLoop):
                 loop.reader.close()
 
     # mmengine calls the methods below.
@@ -286,9 +301,15 @@ class Runner(MMEngineRunner):
         write_checkpoint(Path(out_dir, filename), content, run_folder.OWNER)
 
 
-def _own_parts(settings: dict[str, Any], device: torch.device) -> dict[str, Any]:
+def _own_parts(
+    arguments: dict[str, Any], settings: Settings, device: torch.device
+) -> dict[str, Any]:
     """Put our loops and hook among mmengine's arguments. The config keeps mmengine's names."""
-    own = dict(settings)
+    own = dict(arguments)
+    for key in [key for key in own if key.endswith(("_dataloader", "_evaluator"))]:
+        own[key] = copy.deepcopy(own[key])
+    if settings.tile and own.get("train_dataloader"):
+        train_on_tiles(own, settings.tile)
     if isinstance(loop := own.get("train_cfg"), dict):
         require_epochs(loop)
         if loop.get("val_interval", 1) < 1:
@@ -298,6 +319,8 @@ def _own_parts(settings: dict[str, Any], device: torch.device) -> dict[str, Any]
         loop = own.get(key)
         if isinstance(loop, dict) and ("type" not in loop or is_type(loop, kind.__name__)):
             own[key] = dict(loop, type=kind)
+        elif loop and settings.tile:
+            raise UserError(f"Tiles need our own loop, but {key} has {loop['type']}. Remove it.")
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         own[key] = loader_for_device(own.get(key), device)
     hooks = own.get("default_hooks") or {}

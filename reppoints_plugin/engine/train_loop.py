@@ -15,8 +15,10 @@ from mmengine.runner import EpochBasedTrainLoop
 from ..config.augmentation import mosaic_share
 from ..config.schedule import default_epochs
 from ..errors import UserError
+from ..files import atomic_write
 from ..progress import Progress, clock
 from . import run_folder
+from .batch_picture import draw_batch
 from .history import Losses, best_row, describe
 from .loader import BatchReader, Job, reseed
 from .processes import anywhere
@@ -88,6 +90,9 @@ class TrainLoop(EpochBasedTrainLoop):
         jobs = [Job((*key, n, 0), batch, mosaic) for n, batch in batches]
         first = self.step_in_epoch
         for step, batch in enumerate(self.reader.read(jobs[first:]), start=first):
+            if self._iter == 0 and runner.rank == 0:
+                with atomic_write(runner.folder / run_folder.BATCH, run_folder.OWNER) as file:
+                    draw_batch(batch, runner.classes).save(file, "JPEG", quality=92, subsampling=0)
             reseed(*key, step, 1)
             if self._step(step, batch) and step + 1 < len(jobs):
                 runner.save(run_folder.LAST)

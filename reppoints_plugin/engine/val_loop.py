@@ -1,6 +1,5 @@
-"""Validation and scoring, in batches that change no image's result."""
+"""Validation, in batches that change no image's result."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -8,54 +7,65 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine import dist
 from mmengine import runner as mmengine
-from mmengine.model import is_model_wrapper
-from mmengine.structures import InstanceData
+from mmengine.config import Config
 from torch import Tensor
 
-from ..checkpoints.stored_config import to_plain
+from ..checkpoints.loading import Loaded
 from ..config.size import input_size
+from ..config.text import to_plain
+from ..evaluation.stream import score_dataset
 from ..head.head import RepPointsHead
+from ..inference.adapters import labelled_sample
+from ..inference.detector import Detector
+from ..inference.passes import fitting_batch, pass_pixels, run_in_passes
+from ..inference.torch_backend import TorchBackend
 from ..ops.devices import autocast
 from ..progress import Progress
 from .loader import BatchReader, Job
-from .passes import run_in_passes
-
-_PIXELS, _BATCH = 800 * 1344, 8  # a pass on a CPU has at most the pixels of one such image
 
 
-class TestLoop(mmengine.ValLoop):
-    """Scores a set of images."""
+class ValLoop(mmengine.ValLoop):
+    """Gives the scores, and `val/loss` and its parts: each loss's mean over the images.
 
-    stage = "test"  # in the names of the hooks
+    A run on tiles is validated as `reppoints test` scores it, which gives no losses.
+    """
+
+    stage = "val"  # in the names of the hooks
 
     def __init__(self, runner: Any, dataloader: Any, *args: Any, **kwargs: Any) -> None:
-        self._pixels = _BATCH * _PIXELS if runner.device.type == "cuda" else _PIXELS
-        size = input_size(runner.cfg, self.stage)
         # mmdet's configs ask for single images, since its own loop pads a batch to the largest.
-        if size and isinstance(dataloader, dict) and dataloader.get("batch_size", 1) == 1:
-            fitting = max(self._pixels // math.prod(size), 1)
-            dataloader = dict(dataloader, batch_size=min(fitting, _BATCH))
+        if isinstance(dataloader, dict) and dataloader.get("batch_size", 1) == 1:
+            size = input_size(runner.cfg, self.stage)
+            dataloader = dict(dataloader, batch_size=fitting_batch(size, runner.device))
         super().__init__(runner, dataloader, *args, **kwargs)
         self.reader = BatchReader(self.dataloader, collate=list)
-        # Without the wrapper for several processes, but with that for several views.
-        self.model = runner.model.module if is_model_wrapper(runner.model) else runner.model
 
     def run(self) -> dict[str, float]:
-        """Give the scores, in every process."""
+        """Give the results as plain numbers, in every process."""
         runner = self.runner
         runner.call_hook(f"before_{self.stage}")
         runner.call_hook(f"before_{self.stage}_epoch")
         runner.model.eval()
-        plan = list(self.dataloader.batch_sampler)
-        jobs = [Job((runner.seed, *indices), indices) for indices in plan]
-        with Progress(desc="scoring", total=sum(map(len, plan)), disable=runner.rank > 0) as bar:
-            for step, images in enumerate(self.reader.read(jobs)):
-                self._run_batch(step, images, plan[step])
-                bar.update(len(images))
-        scores = self._scores()
+        scores = to_plain(self._score_tiles() if runner.settings.tile else self._score_batches())
         runner.call_hook(f"after_{self.stage}_epoch", metrics=scores)
         runner.call_hook(f"after_{self.stage}")
         return scores
+
+    def _score_tiles(self) -> dict[str, float]:
+        runner = self.runner
+        config = Config(dict(test_dataloader=runner.cfg[f"{self.stage}_dataloader"]))
+        backend = TorchBackend(Loaded(runner.detector, config, runner.settings), amp=self.fp16)
+        return score_dataset(Detector(backend), self.dataloader.dataset, self.evaluator)
+
+    def _score_batches(self) -> dict[str, float]:
+        self._losses: dict[int, dict[str, Tensor]] = {}  # by the image's index in the dataset
+        plan, hidden = list(self.dataloader.batch_sampler), self.runner.rank > 0
+        jobs = [Job((self.runner.seed, *indices), indices) for indices in plan]
+        with Progress(desc="scoring", total=sum(map(len, plan)), disable=hidden) as bar:
+            for step, images in enumerate(self.reader.read(jobs)):
+                self._run_batch(step, images, plan[step])
+                bar.update(len(images))
+        return self.evaluator.evaluate(len(self.dataloader.dataset)) | self._mean_losses()
 
     @torch.no_grad()
     def _run_batch(self, step: int, images: list[dict], indices: list[int]) -> None:
@@ -69,42 +79,27 @@ class TestLoop(mmengine.ValLoop):
         divisor = getattr(runner.detector.data_preprocessor, "pad_size_divisor", 1)
         inputs = [image["inputs"] for image in images]
         with autocast(runner.device, self.fp16):
-            outputs = run_in_passes(one_pass, inputs, divisor, self._pixels)
+            outputs = run_in_passes(one_pass, inputs, divisor, pass_pixels(runner.device))
         self.evaluator.process(data_samples=outputs, data_batch=batch)
         runner.call_hook(
             f"after_{self.stage}_iter", batch_idx=step, data_batch=batch, outputs=outputs
         )
 
     def _predict(self, batch: dict, indices: list[int]) -> list[DetDataSample]:
-        return self.runner.model.test_step(batch)
-
-    def _scores(self) -> dict[str, float]:
-        return self.evaluator.evaluate(len(self.dataloader.dataset))
-
-
-class ValLoop(TestLoop):
-    """Adds `val/loss` and its parts to the scores: each loss's mean over the images."""
-
-    stage = "val"
-
-    def run(self) -> dict[str, float]:
-        """Give the scores and the losses, as plain numbers."""
-        self._losses: dict[int, dict[str, Tensor]] = {}  # by the image's index in the dataset
-        return to_plain(super().run())
-
-    def _predict(self, batch: dict, indices: list[int]) -> list[DetDataSample]:
-        model, dataset = self.model, self.dataloader.dataset
+        model, dataset = self.runner.detector, self.dataloader.dataset
         # mmdet's own heads may have no loss in evaluation mode, and a set of views has none.
         has_loss = isinstance(getattr(model, "bbox_head", None), RepPointsHead)
-        has_labels = hasattr(dataset, "get_data_info")
+        has_labels = self.stage == "val" and hasattr(dataset, "get_data_info")
         if not (has_loss and has_labels and isinstance(batch["inputs"][0], Tensor)):
-            return model.val_step(batch)
+            return self.runner.model.test_step(batch)
         data = model.data_preprocessor(batch, False)
         inputs, samples = data["inputs"], data["data_samples"]
+        # A test pipeline may load its labels before resizing, after it, or not at all.
         labelled = [
-            _with_labels(sample, dataset.get_data_info(index).get("instances", []), inputs.device)
+            labelled_sample(sample.metainfo, dataset.get_data_info(index).get("instances", []))
             for sample, index in zip(samples, indices, strict=True)
         ]
+        labelled = [each.to(inputs.device, non_blocking=inputs.is_cuda) for each in labelled]
         if hasattr(model, "predict_and_loss"):
             outputs, losses = model.predict_and_loss(inputs, samples, labelled)
         else:
@@ -113,29 +108,17 @@ class ValLoop(TestLoop):
         self._losses.update(dict.fromkeys(indices, means))
         return outputs
 
-    def _scores(self) -> dict[str, float]:
+    def _mean_losses(self) -> dict[str, float]:
         own = {i: {k: v.item() for k, v in row.items()} for i, row in self._losses.items()}
         # By index, the repeated images that even out the processes' shares count once.
         losses = {i: row for part in dist.all_gather_object(own) for i, row in part.items()}
         totals: Counter = Counter()
         for index in sorted(losses):
             totals.update(losses[index])
-        means = {f"val/{name}": total / len(losses) for name, total in totals.items()}
-        return super()._scores() | means
+        return {f"val/{name}": total / len(losses) for name, total in totals.items()}
 
 
-def _with_labels(
-    sample: DetDataSample, instances: list[dict], device: torch.device
-) -> DetDataSample:
-    """A copy of `sample` with the dataset's boxes, in the pixels of the network's input.
+class TestLoop(ValLoop):
+    """The same without losses, for mmdet's own `test.py`."""
 
-    A test pipeline may load its labels before resizing, after it, or not at all.
-    """
-    boxes = torch.tensor([i["bbox"] for i in instances], dtype=torch.float32).reshape(-1, 4)
-    boxes *= torch.tensor(sample.get("scale_factor", (1, 1))).repeat(2)
-    labels = torch.tensor([i["bbox_label"] for i in instances], dtype=torch.long)
-    crowd = torch.tensor([bool(i.get("ignore_flag")) for i in instances], dtype=torch.bool)
-    labelled = DetDataSample(metainfo=sample.metainfo)
-    labelled.gt_instances = InstanceData(bboxes=boxes[~crowd], labels=labels[~crowd])
-    labelled.ignored_instances = InstanceData(bboxes=boxes[crowd], labels=labels[crowd])
-    return labelled.to(device, non_blocking=True)
+    stage = "test"

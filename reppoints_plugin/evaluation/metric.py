@@ -1,6 +1,6 @@
 """mmdet's `CocoMetric` on the normalising reader and our matcher."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from mmengine.logging import print_log
 from ..data.annotations import Annotations
 from ..data.classes import with_classes
 from ..data.notes import listing
-from ..data.reading import read_annotations
 from ..data.records import Id, id_key, id_order
+from ..data.sets import Split, read_named
 from ..data.transforms import require_local_files
 from ..errors import UserError
 from ..files import atomic_write, check_outputs
@@ -42,16 +42,18 @@ class CocoMetric(MMDetCocoMetric):
 
     Takes the arguments of mmdet's class too. The labels are matched by name to
     `dataset_meta['classes']`. After scoring, the main process has pycocotools' summary in `table`,
-    the number of images in `images`, and what the user should be told in `notes`.
+    and what the user should be told in `notes`.
 
     Args:
         ann_file: The labels that the dataset reads. They are read once, here.
-        image_dir, label_format, subset: As for `read_annotations`.
+        image_dir, label_format, subset, more_labels: As for `read_named`.
         part: Says that the dataset is one side of the automatic split of `ann_file`.
+        split: The labels, if the caller has already read them.
         max_detections: How many detections of a class are scored in one image.
         predictions_file: Where to write the detections, in COCO's results format.
         report_file: Where to write the report, as one HTML file.
         report_title: The report's heading.
+        warnings: What the report should say of the scores, beside the metric's own notes.
         proposal_nums: mmdet's way to raise the cap: its largest value does so here.
         collect_device: 'gpu' gathers over the process group, on gloo too, with no shared folder.
     """
@@ -64,11 +66,14 @@ class CocoMetric(MMDetCocoMetric):
         image_dir: str | Path | None = None,
         label_format: str | None = None,
         subset: str | None = None,
+        more_labels: Sequence[Mapping[str, Any]] = (),
         part: str | None = None,
+        split: Split | None = None,
         max_detections: int = 100,
         predictions_file: str | Path | None = None,
         report_file: str | Path | None = None,
         report_title: str = "Detection report",
+        warnings: Sequence[str] = (),
         proposal_nums: Sequence[int] = (),
         format_only: bool = False,
         collect_device: str = "gpu",
@@ -87,10 +92,10 @@ class CocoMetric(MMDetCocoMetric):
         self.max_detections = max([max_detections, *proposal_nums])
         self.format_only = format_only
         self.report_file = None if format_only or not report_file else Path(report_file)
-        self.report_title = report_title
+        self.report_title, self.warnings = report_title, warnings
         prefixed = self.outfile_prefix and f"{self.outfile_prefix}.bbox.json"
         self.results_files = [Path(path) for path in (predictions_file, prefixed) if path]
-        self.table, self.images = "", 0
+        self.table = ""
         self.notes: list[str] = []
 
         self.ious = np.atleast_1d(np.asarray(self.iou_thrs, dtype=float))
@@ -108,9 +113,8 @@ class CocoMetric(MMDetCocoMetric):
             raise UserError("CocoMetric has format_only but nowhere to write. Set outfile_prefix.")
         # A bad file is reported now, and not after the model has seen every image.
         check_outputs(filter(None, [*self.results_files, self.report_file]), _OWNER)
-        self.labels = read_annotations(
-            ann_file, image_dir=image_dir, label_format=label_format, subset=subset
-        )
+        where = ann_file, image_dir, label_format, subset, more_labels
+        self.labels = split.labels if split else read_named(*where)
         if not format_only:
             self.labels.require_objects()
 
@@ -128,7 +132,7 @@ class CocoMetric(MMDetCocoMetric):
         data = with_classes(self.labels, (self.dataset_meta or {}).get("classes"))
         # mmengine hands named tuples back as plain ones.
         seen = _by_place(data, [_ImageResult(*result) for result in results])
-        self.images, self.notes = len(seen), []
+        self.notes = list(self.warnings)
         found = self._finite(_joined(seen))
         self._write_results(data, found)
         metrics = {} if self.format_only else self._score(data, seen, found)

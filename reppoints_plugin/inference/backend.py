@@ -1,29 +1,37 @@
 """What `Detector` needs of a model, whether PyTorch or ONNX Runtime runs it."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..settings import Settings
 from .merge import Found
 
 
+class Limits(NamedTuple):
+    """Which detections a pass keeps. A limit that the model does not let us set is None."""
+
+    score_thr: float  # by default the config's, at which AP is measured
+    iou: float | None  # the threshold of non-maximum suppression
+    max_per_img: int | None
+    nms_pre: int | None  # the most candidates from each level of the pyramid
+
+
 class Backend(Protocol):
-    """A model with its preprocessing, and the settings that it was trained with."""
+    """A model with its preprocessing, and what its file stores."""
 
     model: Any
     device: Any
-    classes: tuple[str, ...]
-    size: tuple[int, int] | None  # (long, short)
-    tile: int | None
-    score_thr: float | None  # the threshold with the best F1 on validation
-    score_floor: float  # the config's threshold, at which AP is measured
-    max_detections: int | None  # the config's limit for an image, if it is known
+    config: Any  # that of a checkpoint's model; None for an ONNX file
+    settings: Settings
+    trained_on: Any  # the plain data of a `TrainedOn`
+    limits: Limits
     traces: bool  # whether detections have `initial_points` and `cells`
     batch_size: int  # a good one for the device
 
-    def prepare(self, image: np.ndarray, name: str = "The image") -> Any:
+    def prepare(self, image: np.ndarray) -> Any:
         """Turn (H, W, 3) RGB bytes into an input. Several threads may call it at once."""
 
-    def detect(self, inputs: Sequence[Any], score_thr: float) -> list[Found]:
-        """Give each input's detections that score above `score_thr`, best first."""
+    def detect(self, inputs: Sequence[Any], limits: Limits) -> list[Found]:
+        """Give each input's detections within `limits`, best first."""

@@ -1,8 +1,9 @@
 """The Python API: load a model, call it on images. Only a checkpoint brings in torch."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
@@ -11,11 +12,13 @@ import numpy as np
 from PIL import Image
 
 from ..checkpoints.sources import locate
+from ..data.classes import require_classes
 from ..data.images import read_image
-from ..data.tiles import as_tile, tile_windows
+from ..data.tiles import tile_windows
 from ..errors import UserError
+from ..settings import CANDIDATES_PER_DETECTION, as_fraction, as_tile, require_whole
 from .ahead import THREADS, ahead
-from .backend import Backend
+from .backend import Backend, Limits
 from .merge import Found, join_tiles, select
 from .onnx import is_onnx, require_onnx
 from .results import Detections
@@ -43,22 +46,38 @@ class Detector:
         score_thr: float | None = None,
         batch_size: int | None = None,
         tile: int | None = None,
+        iou: float | None = None,
+        max_det: int | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         """`load` explains the arguments."""
-        if batch_size is not None and batch_size < 1:
-            raise UserError(f"The batch size is {batch_size}. Give 1 or more.")
+        require_whole(1, batch_size=batch_size, max_det=max_det)
         self.backend, self.model, self.device = backend, backend.model, backend.device
-        self.classes, self.size, self.traces = backend.classes, backend.size, backend.traces
+        self.settings, self.limits, self.traces = backend.settings, backend.limits, backend.traces
+        self.classes, self.size = self.settings.classes, self.settings.size
+        self.tile = as_tile(self.settings.tile if tile is None else tile)
         self.batch_size = batch_size or backend.batch_size
-        self.tile = as_tile(backend.tile if tile is None else tile)
-        choices = (score_thr, backend.score_thr, DEFAULT_SCORE_THR)
+        choices = (score_thr, self.settings.score_thr, DEFAULT_SCORE_THR)
         self.score_thr = next(choice for choice in choices if choice is not None)
+        self.only = None if classes is None else require_classes("The model", classes, self.classes)
+        if (iou is not None and self.limits.iou is None) or (
+            max_det and not self.limits.max_per_img
+        ):
+            raise UserError("The model's test_cfg has no setting for --iou or --max-det to change.")
+        if iou is not None:
+            self.limits = self.limits._replace(iou=as_fraction(iou, "IoU threshold"))
+        if max_det is None:
+            self.make_room(self.settings.max_detections)
+        else:
+            self.settings = replace(self.settings, max_detections=None)
+            self.make_room(max_det)
+            self.limits = self.limits._replace(max_per_img=max_det)
 
     @classmethod
     def load(
         cls,
         checkpoint: str | Path,
-        config: str | Path | None = None,
+        config: Any = None,
         device: str | None = None,
         tta: bool = False,
         score_thr: float | None = None,
@@ -66,8 +85,12 @@ class Detector:
         *,
         size: int | Sequence[int] | None = None,
         tile: int | None = None,
+        iou: float | None = None,
+        max_det: int | None = None,
+        classes: Sequence[str] | None = None,
         amp: bool = False,
         compile: bool = False,
+        cfg_options: Mapping[str, Any] | None = None,
     ) -> "Detector":
         """Load a model.
 
@@ -82,8 +105,12 @@ class Detector:
             size: The input's side, or its (long, short) sides. By default, as validated.
             tile: Detect in overlapping tiles of this many pixels. 0 for none; by default, as
                 trained.
+            iou: The threshold of non-maximum suppression. By default, the config's.
+            max_det: The most detections in an image or a tile. By default, as validated.
+            classes: Give only the detections of these classes.
             amp: Run in mixed precision.
             compile: Run through `torch.compile`.
+            cfg_options: Overrides for the config, by their dotted keys.
         """
         path = locate(checkpoint)
         backend: Backend
@@ -92,13 +119,33 @@ class Detector:
             from .onnx.runtime import OnnxBackend
 
             backend = OnnxBackend(path, device)
-            backend.refuse(size, config=config, tta=tta, amp=amp, compile=compile)
+            options = dict(
+                config=config, cfg_options=cfg_options, tta=tta, amp=amp, compile=compile
+            )
+            backend.refuse(size, **options)
         else:
             from ..checkpoints.loading import load_model
             from .torch_backend import TorchBackend
 
-            backend = TorchBackend(load_model(checkpoint, config, device, size), tta, amp, compile)
-        return cls(backend, score_thr, batch_size, tile)
+            loaded = load_model(checkpoint, config, device, size, cfg_options)
+            backend = TorchBackend(loaded, tta, amp, compile)
+        return cls(backend, score_thr, batch_size, tile, iou, max_det, classes)
+
+    @property
+    def max_det(self) -> int | None:
+        """The most detections in an image or a tile. None if there is no limit."""
+        return max(self.limits.max_per_img or 0, 0) or None
+
+    def make_room(self, count: int | None) -> None:
+        """Raise the limits, if they are lower, so that an image may have `count` detections."""
+        if count is None:
+            return
+        cap = max(count, self.settings.max_detections or 0)
+        self.settings = replace(self.settings, max_detections=cap)
+        if self.max_det:
+            self.limits = self.limits._replace(max_per_img=max(self.max_det, count))
+        if 0 < (self.limits.nms_pre or 0) < CANDIDATES_PER_DETECTION * count:
+            self.limits = self.limits._replace(nms_pre=CANDIDATES_PER_DETECTION * count)
 
     @property
     def score_thr(self) -> float:
@@ -107,7 +154,7 @@ class Detector:
 
     @score_thr.setter
     def score_thr(self, value: float) -> None:
-        self._score_thr = _as_threshold(value)
+        self._score_thr = as_fraction(value, "score threshold")
 
     @overload
     def __call__(self, images: ImageLike, score_thr: float | None = None) -> Detections: ...
@@ -134,16 +181,21 @@ class Detector:
 
     def prepare(self, image: ImageLike) -> Prepared:
         """Read and resize one image. Whatever is wrong with it is raised here, not in `run`."""
-        rgb = _read(image)
-        return Prepared(
-            rgb, self.backend.prepare(rgb, str(image) if _is_path(image) else "The image")
-        )
+        return self.prepare_pixels(_read(image))
+
+    def prepare_pixels(self, rgb: np.ndarray) -> Prepared:
+        """Resize an image that `read_image` gave."""
+        return Prepared(rgb, self.backend.prepare(rgb))
+
+    @property
+    def read_ahead(self) -> int:
+        """How many images to prepare while the model runs. Those that need tiles are large."""
+        return 1 if self.tile else self.batch_size + THREADS
 
     def prepare_ahead(self, images: Iterable[ImageLike]) -> Iterator[Future[Prepared]]:
         """Prepare images in threads, and yield them in order. Files are read a batch ahead."""
         # Pixels in memory cannot wait: they may be a camera's, which the next frame overwrites.
-        depth = 1 if self.tile else self.batch_size + THREADS
-        return ahead(self.prepare, images, depth, can_wait=_is_path)
+        return ahead(self.prepare, images, self.read_ahead, can_wait=_is_path)
 
     def run(
         self, items: Iterable[tuple[Key, Prepared]], score_thr: float | None = None
@@ -151,45 +203,48 @@ class Detector:
         """Detect in prepared images, in batches and in order. Each key comes back untouched."""
         for batch in _batches(items, 1 if self.tile else self.batch_size):  # or tiles fill a batch
             keys, images = zip(*batch, strict=True)
-            threshold = self.score_thr if score_thr is None else _as_threshold(score_thr)
-            results = self.detect(images, threshold)
-            for key, image, found in zip(keys, images, results, strict=True):
-                fields: dict[str, Any] = dict(initial_points=None, cells=None) | found
-                yield key, Detections(**fields, classes=self.classes, image=image.image)
+            threshold = self.score_thr if score_thr is None else score_thr
+            limits = self.limits._replace(score_thr=as_fraction(threshold, "score threshold"))
+            if self.tile:
+                results = [self._detect_in_tiles(images[0], self.tile, limits)]
+            else:
+                found = self.backend.detect([image.packed for image in images], limits)
+                results = [(each, [each]) for each in found]
+            for key, image, result in zip(keys, images, results, strict=True):
+                yield key, self._detections(image.image, *result, threshold)
 
-    def detect(self, images: Sequence[Prepared], score_thr: float) -> list[Found]:
-        """Give the arrays of each image's detections."""
-        if self.tile:
-            # Faint pieces take part in the merge, so that a threshold only ever leaves some out.
-            floor = min(score_thr, self.backend.score_floor)
-            results = [self._detect_in_tiles(image, self.tile, floor) for image in images]
-        else:
-            results = self.backend.detect([image.packed for image in images], score_thr)
-        return [select(found, found["scores"] > score_thr) for found in results]
-
-    def _detect_in_tiles(self, image: Prepared, tile: int, score_thr: float) -> Found:
-        (whole,) = self.backend.detect([image.packed], score_thr)
+    def _detect_in_tiles(
+        self, image: Prepared, tile: int, limits: Limits
+    ) -> tuple[Found, list[Found]]:
+        """Give the merged detections, and those of each view that the limit on them matters for."""
+        # Faint pieces take part in the merge, so that a threshold only ever leaves some out.
+        limits = limits._replace(score_thr=min(limits.score_thr, self.limits.score_thr))
+        (whole,) = self.backend.detect([image.packed], limits)
         height, width = image.image.shape[:2]
         windows = tile_windows(width, height, tile)
         if len(windows) == 1:
-            return whole
+            return whole, [whole]
         inputs = (self.backend.prepare(image.image[y1:y2, x1:x2]) for x1, y1, x2, y2 in windows)
         tiles = []
         for batch in _batches(inputs, self.batch_size):
-            tiles += self.backend.detect(batch, score_thr)
-        return join_tiles(whole, tiles, windows)
+            tiles += self.backend.detect(batch, limits)
+        return join_tiles(whole, tiles, windows), tiles
+
+    def _detections(
+        self, image: np.ndarray, found: Found, views: list[Found], score_thr: float
+    ) -> Detections:
+        kept = found["scores"] > score_thr
+        if self.only is not None:
+            kept &= np.isin(found["labels"], [self.classes.index(name) for name in self.only])
+        is_full = any((view["scores"] > score_thr).sum() == self.max_det for view in views)
+        fields: dict[str, Any] = dict(initial_points=None, cells=None) | select(found, kept)
+        return Detections(**fields, classes=self.classes, image=image, limit_reached=is_full)
 
 
 def _batches(items: Iterable[Key], size: int) -> Iterator[list[Key]]:
     items = iter(items)
     while batch := list(islice(items, size)):
         yield batch
-
-
-def _as_threshold(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise UserError(f"The score threshold is {value}. Give a number from 0 to 1.")
-    return value
 
 
 def _is_path(image: object) -> bool:

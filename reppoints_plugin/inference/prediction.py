@@ -104,13 +104,12 @@ class Prediction:
         add_frame: Callable[[np.ndarray], None] | None = None,
     ) -> Iterator[Record]:
         """The model runs in this thread, while others read its inputs and save its results."""
-        limit = None if detector.tile else detector.backend.max_detections
         for future in ahead(self._save, detector.run(self._readable(pairs))):
             found, record, video_frame = future.result()
             if add_frame and video_frame is not None:
                 add_frame(video_frame)
             self.found.update(found.names)
-            self.full += len(found) == limit
+            self.full += found.limit_reached
             self.frames += "frame" in record
             self.images += "frame" not in record
             yield record

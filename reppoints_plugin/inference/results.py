@@ -14,7 +14,7 @@ from ..errors import UserError
 from .drawing import draw
 
 _NOTEBOOK_SIDE = 2000
-_ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
+ROW_FIELDS = ("boxes", "scores", "labels", "points", "initial_points", "cells")
 
 
 class Names(list[str]):
@@ -59,6 +59,7 @@ class Detections:
     cells: np.ndarray | None  # (N, 2): the location that made each detection
     classes: tuple[str, ...]
     image: np.ndarray  # (H, W, 3): RGB, uint8
+    limit_reached: bool = False  # whether `max_det` may have left out others, also in a tile
 
     @property
     def names(self) -> Names:
@@ -97,7 +98,7 @@ class Detections:
 
     def _trace(self) -> tuple[np.ndarray, np.ndarray]:
         if self.initial_points is None or self.cells is None:
-            raise UserError("The ONNX file gives no cells or initial points. Export it again.")
+            raise UserError("This model gives no cells or initial points to trace.")
         return self.initial_points, self.cells
 
     def __len__(self) -> int:
@@ -114,7 +115,7 @@ class Detections:
             return Detection(self.classes[label], label, score, self.boxes[rows], self.points[rows])
         if rows.ndim > 1:
             raise IndexError("Detections take one integer, slice, mask or list of indices.")
-        columns = {name: getattr(self, name) for name in _ROW_FIELDS}
+        columns = {name: getattr(self, name) for name in ROW_FIELDS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
 
     def __iter__(self) -> Iterator[Detection]:

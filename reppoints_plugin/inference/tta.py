@@ -12,11 +12,11 @@ from mmengine.model import BaseTTAModel
 from mmengine.structures import InstanceData
 from torch import nn
 
-from ..config.flips import flips
-from ..config.loading import entries, is_type
+from ..config.parts import is_type
 from ..errors import UserError
+from ..head.head import RepPointsHead
 from ..head.postprocess import suppress
-from ..registry import MODELS
+from ..settings import Settings
 from .adapters import final_test_cfg, from_instances, to_instances
 from .merge import vote
 
@@ -25,18 +25,18 @@ DEFAULT_FACTORS = (0.75, 1.0, 1.25)
 _VOTE_THR = 0.01
 
 
-@MODELS.register_module()
 class TTAModel(BaseTTAModel):
     """Runs a detector on each view that `tta_pipeline` makes, and merges the results.
 
     It takes over the detector's last step: from here on `module` gives candidates, with no NMS.
     """
 
-    def __init__(self, module: dict | nn.Module, data_preprocessor: dict | None = None) -> None:
-        # The detector keeps the `test_cfg` that it is given, and that must not be the caller's.
-        super().__init__(
-            deepcopy(module) if isinstance(module, dict) else module, data_preprocessor
-        )
+    def __init__(self, module: nn.Module) -> None:
+        if not isinstance(getattr(module, "bbox_head", None), RepPointsHead):
+            raise UserError(
+                "--tta needs a model with reppoints_plugin.RepPointsHead. Leave it out."
+            )
+        super().__init__(module)
         self.final_test_cfg = deepcopy(final_test_cfg(self.module))
         final_test_cfg(self.module).update(nms=None, score_thr=_VOTE_THR)
 
@@ -80,7 +80,9 @@ class TTAModel(BaseTTAModel):
         )
 
 
-def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, Any]]:
+def tta_pipeline(
+    steps: list[dict[str, Any]], config: Config, settings: Settings
+) -> list[dict[str, Any]]:
     """Make a test pipeline give a view at each scale, and its mirror image if training had any."""
     resizes = [i for i, step in enumerate(steps) if is_type(step, "Resize") and step.get("scale")]
     if len(resizes) != 1:
@@ -92,21 +94,14 @@ def tta_pipeline(steps: list[dict[str, Any]], config: Config) -> list[dict[str, 
     before, (resize, *after) = steps[: resizes[0]], steps[resizes[0] :]
     if "meta_keys" in after[-1]:
         after[-1] = {**after[-1], "meta_keys": (*after[-1]["meta_keys"], "flip")}
-    flip_probs = (0.0, 1.0) if flips(config) else (0.0,)
+    flip_probs = (0.0, 1.0) if settings.flip else (0.0,)
     choices = [
         [{**resize, "scale": scale} for scale in _scales(config, resize["scale"])],
-        # Unflipped first: that view's ground truth and metadata go on to the metric.
+        # Unflipped first: the merged result has that view's metadata.
         [dict(type="mmdet.RandomFlip", prob=prob) for prob in flip_probs],
         *([step] for step in after),
     ]
     return [*before, dict(type="TestTimeAug", transforms=choices)]
-
-
-def with_tta(config: Config) -> None:
-    """Rewrite the model and the test pipeline of `config` for multi-scale and flip testing."""
-    for dataset in [entry for entry in entries(config.test_dataloader) if "pipeline" in entry]:
-        dataset["pipeline"] = tta_pipeline(dataset["pipeline"], config)
-    config.model = dict(type="reppoints_plugin.TTAModel", module=config.model)
 
 
 def _scales(config: Config, test_scale: int | Sequence[int]) -> list[tuple[int, ...]]:

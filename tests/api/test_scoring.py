@@ -1,5 +1,6 @@
 import html
 import json
+import pickle
 import random
 import shutil
 
@@ -9,6 +10,7 @@ import torch
 from helpers import MICRO, untrained_checkpoint
 
 import reppoints_plugin as rp
+from reppoints_plugin.cli import main
 
 LOW = {"model.test_cfg.score_thr": 0}
 
@@ -51,15 +53,53 @@ def test_a_runs_own_scores_are_never_replaced(finished_run, tmp_path):
     assert (folder / "metrics.json").read_bytes() == (finished_run / "metrics.json").read_bytes()
 
 
-def test_the_default_folder_is_reused_only_if_it_holds_test_scores(finished_run, tmp_path):
+def test_the_default_folder_is_reused_only_if_test_wrote_its_files(finished_run, tmp_path):
     best = shutil.copy(finished_run / "best.pth", tmp_path)
     scores = tmp_path / "test_best" / "metrics.json"
-    scores.parent.mkdir()
-    scores.write_text('{"mine": 1}')
+    assert rp.evaluate(best).metrics == rp.evaluate(best).metrics == json.loads(scores.read_bytes())
+    scores.write_text('{"coco/bbox_mAP": 2}')
     with pytest.raises(rp.UserError, match="would be replaced"):
         rp.evaluate(best)
-    scores.write_text('{"coco/bbox_mAP": 2}')
-    assert rp.evaluate(best).metrics == json.loads(scores.read_bytes())
+
+
+def test_each_result_keeps_its_own_report_with_its_warnings(finished_run, shapes, tmp_path):
+    best = finished_run / "best.pth"
+    leaky = rp.evaluate(best, shapes, split="train", work_dir=tmp_path)
+    (warning,) = json.loads((tmp_path / "metrics.json").read_bytes())["warnings"]
+    clean = rp.evaluate(best, shapes, work_dir=tmp_path)
+    assert "trained on 8 of these 8 images" in warning and warning in leaky.notes
+    assert "trained on 8 of these 8 images" in leaky._repr_html_()
+    assert "trained on" not in clean._repr_html_() + (tmp_path / "metrics.json").read_text()
+
+
+def predictions(checkpoint, shapes, folder, **options):
+    report = rp.evaluate(checkpoint, shapes, work_dir=folder, cfg_options=LOW, **options)
+    return report, json.loads((folder / "predictions.json").read_bytes())
+
+
+def test_classes_limits_and_iou_choose_what_is_scored(finished_run, shapes, tmp_path):
+    best = finished_run / "best.pth"
+    whole, found = predictions(best, shapes, tmp_path)
+    one, stars = predictions(best, shapes, tmp_path, classes=["Star"])
+    assert one.metrics["coco/bbox_mAP"] == whole.metrics["coco/AP/star"]
+    assert stars and stars == [row for row in found if row["category_id"] == 3]
+    few, capped = predictions(best, shapes, tmp_path, max_det=1)
+    assert len(capped) == 3 and "keeps at most 1 detections" in str(few)
+    assert predictions(best, shapes, tmp_path, iou=0.01)[1] != found
+
+
+def test_a_config_names_the_data_and_metrics_for_an_onnx_file(finished_run, tmp_path):
+    pytest.importorskip("onnxruntime")
+    model, config = tmp_path / "model.onnx", finished_run / "resolved_config.py"
+    assert main(["export", str(finished_run / "best.pth"), "--out", str(model)]) == 0
+    with pytest.raises(rp.UserError, match="Give it with --data"):
+        rp.evaluate(model)
+    metrics = [dict(type="CocoMetric"), dict(type="VOCMetric")]
+    outputs = dict(out=tmp_path / "all.pkl", show_dir=tmp_path / "drawn")
+    report = rp.evaluate(model, config=config, cfg_options={"test_evaluator": metrics}, **outputs)
+    assert {"coco/bbox_mAP", "pascal_voc/mAP"} <= report.metrics.keys()
+    assert len(pickle.loads(outputs["out"].read_bytes())) == report.images == 3
+    assert len(list(outputs["show_dir"].glob("[!.]*"))) == 3
 
 
 def test_a_lone_label_file_is_scored_whole_and_trained_images_are_named(

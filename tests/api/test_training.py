@@ -6,11 +6,14 @@ import warnings
 
 import pytest
 import torch
-from helpers import MICRO, assert_same_weights
+from helpers import MICRO, assert_same_weights, train_command
 from mmdet.registry import TRANSFORMS
 from mmengine.config import Config
+from PIL import Image
 
 import reppoints_plugin as rp
+from reppoints_plugin.checkpoints.files import read_checkpoint
+from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config
 
 
@@ -95,3 +98,30 @@ def test_a_bad_keyword_is_refused_before_anything_is_written(shapes, tmp_path, b
     with pytest.raises(rp.UserError, match=f"{next(iter(bad))} cannot be"):
         rp.train(MICRO, shapes, work_dir=tmp_path, **bad)
     assert not list(tmp_path.iterdir())
+
+
+def test_weights_bring_their_size_tiles_and_flips_unless_a_flag_says_otherwise(shapes, tmp_path):
+    def settings(name, **options):
+        run = rp.train(MICRO, shapes, epochs=1, batch_size=8, work_dir=tmp_path / name, **options)
+        found = rp.Detector.load(run.last).settings
+        return found.size, found.tile, found.flip
+
+    first = tmp_path / "first" / "last.pth"
+    assert settings("first", size=64, tile=80, no_flip=True) == ((64, 64), 80, False)
+    assert settings("kept", weights=first) == ((64, 64), 80, False)
+    assert settings("own", weights=first, size=96, tile=0, flip=True) == ((96, 96), None, True)
+
+
+def test_sets_in_two_formats_train_as_one_on_the_chosen_classes(shapes, checkpoint, tmp_path):
+    batch, images = tmp_path / "batch", tmp_path / "images"
+    images.mkdir()
+    Image.new("RGB", (96, 96), "red").save(images / "new.png")
+    assert main(["predict", *map(str, [checkpoint, images, "--out", batch, "--format=yolo"])]) == 0
+    (batch / "labels/train/new.txt").write_text("2 0.5 0.5 0.4 0.4\n")  # a corrected triangle
+    folder = tmp_path / "run"
+    flags = ["--data", batch, "--classes", "triangle", "star", "--epochs", 1]
+    assert main(train_command(shapes, folder, *flags)) == 0
+    saved = read_checkpoint(folder / "last.pth")
+    assert (saved.settings.classes, saved.trained_on.images) == (("triangle", "star"), 9)
+    # The run's own config names both sets, so it resumes without the flags.
+    rp.train(folder / "resolved_config.py", work_dir=folder, resume=True)

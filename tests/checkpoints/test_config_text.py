@@ -6,10 +6,10 @@ import torch
 from helpers import CLASSES, MICRO, build, weights
 from mmengine.config import Config
 
-from reppoints_plugin.checkpoints.config_text import parse_config
+from reppoints_plugin.checkpoints.config_text import parse_config, run_config
+from reppoints_plugin.checkpoints.differences import differences
 from reppoints_plugin.checkpoints.files import Checkpoint
 from reppoints_plugin.checkpoints.loading import load_model
-from reppoints_plugin.checkpoints.settings import differences
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.config.size import input_size, set_size
 from reppoints_plugin.errors import UserError
@@ -39,6 +39,6 @@ def test_mmdets_own_config_is_no_different_from_ours_of_that_name():
     name = "reppoints-bbox_r50-center_fpn-gn_head-gn-grid_1x_coco"
     file = Path(mmdet.__file__).parent / ".mim" / "configs" / "reppoints" / f"{name}.py"
     theirs = Checkpoint(Path("a.pth"), dict(meta=dict(cfg=Config.fromfile(file).pretty_text)))
-    assert theirs.run_config["model"]["bbox_head"]["use_grid_points"]
+    assert run_config(theirs.path, theirs.meta)["model"]["bbox_head"]["use_grid_points"]
     ours = load_config(name)
     assert differences(build(ours.model), ours, theirs) == []

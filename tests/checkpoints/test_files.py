@@ -14,13 +14,15 @@ from reppoints_plugin.checkpoints.files import (
     write_checkpoint,
 )
 from reppoints_plugin.checkpoints.loading import load_model
+from reppoints_plugin.checkpoints.migration import migrate
+from reppoints_plugin.data.provenance import TrainedOn
 from reppoints_plugin.errors import UserError
 
 
 def test_our_checkpoints_are_plain_data_with_a_format_version(finished_run):
     for name in ("last.pth", "best.pth"):
         content = torch.load(finished_run / name, weights_only=True)
-        assert content["format_version"] == FORMAT_VERSION == 1
+        assert content["format_version"] == FORMAT_VERSION == 2
         assert content["meta"]["dataset_meta"]["classes"] == ("ellipse", "triangle", "star")
 
 
@@ -32,7 +34,7 @@ def test_an_mmengine_checkpoint_loads(checkpoint, tmp_path):
         message_hub=dict(log_scalars={"train/loss": log}, runtime_info=dict(best=np.float64(0.5))),
     )
     torch.save(content, tmp_path / "epoch_12.pth")
-    assert load_model(tmp_path / "epoch_12.pth", MICRO).classes == CLASSES
+    assert load_model(tmp_path / "epoch_12.pth", MICRO).settings.classes == CLASSES
     with pytest.raises(UserError, match="Name the config"):
         load_model(tmp_path / "epoch_12.pth")
 
@@ -52,7 +54,7 @@ def test_an_mmdet_2_checkpoint_loads(tmp_path):
     content = dict(state_dict=old, meta=dict(CLASSES=CLASSES, config="raise SystemExit"))
     torch.save(content, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
     found = read_checkpoint(tmp_path / "old.pth")
-    assert found.classes == CLASSES
+    assert found.settings.classes == CLASSES
     torch.testing.assert_close(found.content["state_dict"], dict(today))
 
 
@@ -80,14 +82,13 @@ def test_the_threshold_of_validation_reaches_the_loaded_model(checkpoint, tmp_pa
     content = torch.load(checkpoint)
     content["meta"]["score_thr"] = 0.42
     torch.save(content, tmp_path / "model.pth")
-    assert load_model(tmp_path / "model.pth").score_thr == 0.42
-    assert load_model(checkpoint).score_thr is None
+    assert load_model(tmp_path / "model.pth").settings.score_thr == 0.42
+    assert load_model(checkpoint).settings.score_thr is None
 
 
 def test_with_no_record_of_its_images_a_checkpoint_tells_what_its_config_named():
     dataset = dict(type="CocoDataset", ann_file="/data/labels.json", part="train")
     meta = dict(plain_config=dict(train_dataloader=dict(dataset=dataset)))
+    migrate(Path("old.pth"), dict(meta=meta, state_dict={}))
     record = Checkpoint(Path("old.pth"), dict(meta=meta)).trained_on
-    assert record == dict(files=["/data/labels.json"], split_by_name=True)
-    meta["trained_on"] = dict(images=3)
-    assert Checkpoint(Path("new.pth"), dict(meta=meta)).trained_on == dict(images=3)
+    assert record == TrainedOn(label_file="/data/labels.json", split_by_name=True)

@@ -43,7 +43,7 @@ def test_code_in_a_checkpoint_never_runs(checkpoint, tmp_path, function):
         (lambda path: path.write_text("<html>404</html>"), "not a PyTorch checkpoint"),
         (lambda path: path.unlink(), "no such checkpoint"),
         (lambda path: torch.save([1, 2], path), "no `state_dict`"),
-        (lambda path: torch.save(dict(torch.load(path), format_version=2), path), "Upgrade"),
+        (lambda path: torch.save(dict(torch.load(path), format_version=3), path), "Upgrade"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(checkpoint, tmp_path, damage, message):

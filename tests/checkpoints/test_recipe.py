@@ -8,12 +8,12 @@ from engine.runs import at_call, micro_with
 from helpers import MICRO, assert_same_weights, train_command, weights
 
 import reppoints_plugin as rp
-from reppoints_plugin.checkpoints.admitted import unadmitted
+from reppoints_plugin.checkpoints.admitted import is_recipe_hook, unadmitted
 from reppoints_plugin.checkpoints.files import Checkpoint, read_checkpoint
-from reppoints_plugin.checkpoints.recipe import RECIPE, keep_recipe, recipe_hooks
-from reppoints_plugin.checkpoints.stored_config import to_plain
+from reppoints_plugin.checkpoints.recipe import RECIPE, keep_recipe
 from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config, shipped_configs
+from reppoints_plugin.config.text import to_plain
 from reppoints_plugin.engine.train_loop import TrainLoop
 from reppoints_plugin.engine.val_loop import ValLoop
 
@@ -79,7 +79,7 @@ def test_a_run_ends_under_its_own_recipe(shapes, tmp_path, monkeypatch, capsys, 
         (["--size", 96], [], "size changed"),
         (["--no-flip"], [], "flipping changed"),
         ([], ["optim_wrapper.optimizer.lr=0.002"], "optimiser changed at lr from 0.001 to 0.002"),
-        ([], ["model.bbox_head.loss_cls.gamma=3"], "loss changed at loss_cls.gamma"),
+        ([], ["model.bbox_head.loss_cls.gamma=3"], "model changed at bbox_head.loss_cls.gamma"),
         ([], ["model.backbone.depth=34"], "cannot resume"),
         (["--amp"], ["train_dataloader.num_workers=1", "default_hooks.logger.interval=1"], ""),
     ],
@@ -111,7 +111,6 @@ def kept(config, options):
         {"optim_wrapper.constructor": "mine.Step"},
         {"param_scheduler.0.type": "mine.Step"},
         {"train_dataloader.sampler.type": "mine.Step"},
-        {"train_dataloader.dataset": dict(type="mine.Step", dataset=dict(type="CocoDataset"))},
         {"model.neck.type": "mine.Step"},
     ],
 )
@@ -140,15 +139,24 @@ def test_a_later_release_can_resume_every_shipped_recipe():
     """If this fails, add the new part to admitted.py, or the new key to RECIPE."""
     placement = {"custom_imports", "default_scope", "runner_type", "default_hooks", "env_cfg"}
     placement |= {"visualizer", "log_processor", "log_level", "randomness", "load_from", "resume"}
-    placement |= {"val_cfg", "test_cfg", "val_evaluator", "test_evaluator"}
+    placement |= {
+        "val_dataloader",
+        "test_dataloader",
+        "tta_scales",
+        "val_cfg",
+        "test_cfg",
+        "val_evaluator",
+        "test_evaluator",
+    }
     copies = {"norm_cfg", "train_pipeline", "test_pipeline"}
     for name in shipped_configs():
         config = to_plain(load_config(name)._cfg_dict)
-        assert config.keys() - placement - copies <= RECIPE.keys(), name
+        assert config.keys() - placement - copies <= {key.split(".")[0] for key in RECIPE}, name
         for key in ("train_cfg", "optim_wrapper"):
-            assert config[key].keys() - {"type"} <= {*RECIPE[key]}, name
+            parts = config[key].keys() - {"type", "val_interval"}
+            assert {f"{key}.{part}" for part in parts} <= RECIPE.keys(), name
         hooks = config.get("custom_hooks", [])
-        assert recipe_hooks(config) == hooks, name
+        assert all(map(is_recipe_hook, hooks)), name
         assert not list(unadmitted(hooks, "custom_hooks", trusted=[])), name
         later = load_config(MICRO)
         later.model.backbone = copy.deepcopy(config["model"]["backbone"])

@@ -208,8 +208,8 @@ def test_with_no_network_the_file_can_be_put_where_the_message_says(server, rout
         with pytest.raises(UserError, match="cut short or altered"):
             read_checkpoint(source)
     path.write_bytes(as_published)
-    assert read_checkpoint(NAME).classes == read_checkpoint(path).classes
-    assert len(read_checkpoint(path).classes) == 80
+    assert read_checkpoint(NAME).settings.classes == read_checkpoint(path).settings.classes
+    assert len(read_checkpoint(path).settings.classes) == 80
 
 
 def test_a_download_past_the_limit_is_refused(server, route):

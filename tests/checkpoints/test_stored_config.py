@@ -2,13 +2,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CLASSES, MICRO
+from helpers import CLASSES, MICRO, untrained_checkpoint
 
 from reppoints_plugin.checkpoints.files import Checkpoint
 from reppoints_plugin.checkpoints.loading import load_model
-from reppoints_plugin.checkpoints.stored_config import config_for, stored_config, to_plain
+from reppoints_plugin.checkpoints.migration import migrate
+from reppoints_plugin.checkpoints.stored_config import config_for, stored_config
 from reppoints_plugin.config.loading import load_config, shipped_configs
 from reppoints_plugin.config.size import input_size, set_size
+from reppoints_plugin.config.text import to_plain
 from reppoints_plugin.errors import UserError
 
 
@@ -32,7 +34,7 @@ def test_a_stored_config_never_imports(checkpoint, tmp_path, monkeypatch, change
     change(content["meta"]["plain_config"])
     torch.save(content, tmp_path / "bad.pth")
     try:
-        assert load_model(tmp_path / "bad.pth").classes == CLASSES
+        assert load_model(tmp_path / "bad.pth").settings.classes == CLASSES
     except UserError as error:
         assert "code is never loaded" in str(error)
 
@@ -40,7 +42,9 @@ def test_a_stored_config_never_imports(checkpoint, tmp_path, monkeypatch, change
 def stored(config):
     """A checkpoint with this config, and no weights."""
     plain = config if isinstance(config, dict) else to_plain(config._cfg_dict)
-    return Checkpoint(Path("model.pth"), dict(meta=dict(plain_config=plain)))
+    content = dict(state_dict={}, meta=dict(plain_config=plain))
+    migrate(Path("model.pth"), content)
+    return Checkpoint(Path("model.pth"), content)
 
 
 def timm_backbone(model_name="resnet10t", **options):
@@ -125,18 +129,17 @@ def test_a_checkpoint_is_used_at_the_size_that_it_was_validated_at(named):
 
 
 @pytest.mark.parametrize("named", [None, MICRO])
-def test_flips_and_tiles_follow_the_checkpoint(named):
-    config = load_config(MICRO)
-    assert config_for(stored(config), named).flip is True
-    dataset = config.train_dataloader.dataset
-    dataset.pipeline = [step for step in dataset.pipeline if step.type != "RandomFlip"]
-    config.tile = 512
-    found = config_for(stored(config), named)
+def test_flips_and_tiles_follow_the_checkpoint(checkpoint, tmp_path, named):
+    assert load_model(checkpoint, named).settings.flip is True
+    path = untrained_checkpoint(tmp_path / "a.pth", {"tile": 512, "train_pipeline.3.prob": 0})
+    found = load_model(path, named).settings
     assert (found.flip, found.tile) == (False, 512)
 
 
-def test_a_config_that_holds_itself_is_refused():
-    config = dict(model=[])
+def test_a_config_that_holds_itself_is_refused(checkpoint, tmp_path):
+    content = torch.load(checkpoint)
+    config = content["meta"]["plain_config"] = dict(model=[])
     config["model"] += [config, config]
+    torch.save(content, tmp_path / "bad.pth")
     with pytest.raises(UserError, match="limit"):
-        config_for(stored(config))
+        load_model(tmp_path / "bad.pth")

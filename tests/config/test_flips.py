@@ -2,7 +2,8 @@ import pytest
 
 from reppoints_plugin.config.augmentation import describe_augmentation
 from reppoints_plugin.config.flips import choose_flips, mirrored_pair
-from reppoints_plugin.config.loading import entries, load_config
+from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.config.parts import entries
 
 HANDS = ("left_hand", "face", "right_hand")
 

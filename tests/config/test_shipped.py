@@ -11,9 +11,10 @@ from helpers import build, random_boxes, sample
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
-from reppoints_plugin.checkpoints.stored_config import to_plain
 from reppoints_plugin.cli import main
-from reppoints_plugin.config.loading import SHIPPED, entries, load_config, shipped_configs
+from reppoints_plugin.config.loading import SHIPPED, load_config, shipped_configs
+from reppoints_plugin.config.parts import entries
+from reppoints_plugin.config.text import to_plain
 
 MMDET_CONFIGS = sorted((Path(mmdet.__file__).parent / ".mim/configs/reppoints").glob("*.py"))
 COMPARED = [

@@ -1,8 +1,9 @@
 import pytest
 
 from reppoints_plugin.config.loading import load_config, shipped_configs
-from reppoints_plugin.config.size import as_size, input_size, set_size
+from reppoints_plugin.config.size import input_size, set_size
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.settings import as_size
 
 
 def resized(steps, size):

@@ -4,6 +4,8 @@ import numpy as np
 from data.exports import annotation, write
 from PIL import Image, ImageDraw
 
+from reppoints_plugin.data.sets import chosen_classes, for_training, read_sets
+
 
 def photo(seed, shift=0):
     """A smooth random scene, seen through a window that `shift` moves."""
@@ -47,5 +49,11 @@ def ordinary(count, seed=0):
     return {f"p{number:03}.png": photo([seed, number]) for number in range(count)}
 
 
+def divided(root, record=None, resuming=False):
+    """The splits that training would get."""
+    found = read_sets(root, None, None).splits
+    return for_training(found, chosen_classes(found["train"], None), record, resuming)
+
+
 def names(split):
-    return {image.file_name for image in split.read().images}
+    return {image.file_name for image in split.labels.images}

@@ -19,7 +19,7 @@ from PIL import Image
 from reppoints_plugin.cli import main
 from reppoints_plugin.data import verify
 from reppoints_plugin.data.check import check_data
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.sets import for_training, read_sets
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import atomic_write
 
@@ -31,8 +31,10 @@ def root(tmp_path):
     return tmp_path / "data"
 
 
-def check(root, *args, **kwargs):
-    return check_data(find_layout(root), *args, **kwargs)
+def check(root, classes=None, **kwargs):
+    found, notes = read_sets(root, None, None)
+    splits = for_training(found, classes or next(iter(found.values())).classes)
+    return check_data(splits, notes, **kwargs)
 
 
 def test_clean_data_gives_counts_and_no_findings(root):
@@ -158,13 +160,15 @@ def test_our_own_drawings_are_not_counted_as_images(root, command):
     assert "not used" not in check(root).summary()
 
 
-def test_split_that_is_read_alone_counts_no_image_of_another(tmp_path, root):
-    write_photos(tmp_path / "set", {"a.png": photo(1)}, file="train.json")
-    write_photos(tmp_path / "set", {"b.png": photo(2)}, file="val.json")
-    photo(3).save(root / "val/more.png")
-    shared, own = (find_layout(path)["val"].alone() for path in (tmp_path / "set", root))
-    assert "do not list" not in check_data({"val": shared}).summary()
-    assert "do not list, not used: 1" in check_data({"val": own}).summary()
+def test_an_image_that_two_sets_hold_is_named(root, tmp_path, capsys):
+    other = write_photos(tmp_path / "batch", {"new.png": photo(1)})
+    write_photos(tmp_path / "more", {"again.png": photo(1)})
+    assert (
+        main(["check", *map(str, [root, other, tmp_path / "more", "--out", tmp_path / "o"])]) == 0
+    )
+    printed = capsys.readouterr().out
+    assert "hold more than once, each kept with its own labels: 2 (new.png, again.png)" in printed
+    assert printed.count("train: COCO") == 3
 
 
 def test_label_studio_export_has_nothing_to_report(tmp_path):

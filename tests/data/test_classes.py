@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from data.exports import CLASSES, changed, each, write
 
-from reppoints_plugin.data.classes import match_classes
+from reppoints_plugin.data.classes import class_places, with_classes
 from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
 
@@ -24,11 +24,11 @@ def test_unused_class_that_is_no_parent_is_kept(tmp_path):
 
 
 def test_kind_of_space_does_not_tell_classes_apart():
-    assert match_classes(Path("f"), ["red\u00a0fox", "sea  cow"], ["sea_cow", "red fox"]) == [1, 0]
+    assert class_places(Path("f"), ["red\u00a0fox", "sea  cow"], ["sea_cow", "red fox"]) == [1, 0]
 
 
 def test_exact_names_win_so_case_can_tell_classes_apart():
-    assert match_classes(Path("f"), ["A", "a", "b", "z"], ["a", "A", "B"]) == [1, 0, 2, -1]
+    assert class_places(Path("f"), ["A", "a", "b", "z"], ["a", "A", "B"]) == [1, 0, 2, -1]
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,17 @@ def test_exact_names_win_so_case_can_tell_classes_apart():
         (["CAT"], ["cat", "Cat"], "ambiguous"),
         (["cat", "Cat"], ["cat"], "ambiguous"),
         (["cat"], ["cat", "cat "], "'cat' twice"),
-        (["cat"], ["dog"], r"none of its classes \('cat'\) is among the model's \('dog'\)"),
     ],
 )
 def test_names_that_cannot_be_matched_are_refused(names, classes, message):
     with pytest.raises(UserError, match=message):
-        match_classes(Path("f"), names, classes)
+        class_places(Path("f"), names, classes)
 
 
 def test_underscore_matches_a_space():
-    assert match_classes(Path("f"), ["traffic light", "a_b"], ["a b", "Traffic_light"]) == [1, 0]
+    assert class_places(Path("f"), ["traffic light", "a_b"], ["a b", "Traffic_light"]) == [1, 0]
+
+
+def test_labels_that_share_no_class_with_the_model_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"none of its classes \('cat'.* the model's \('fox'\)"):
+        with_classes(read_labels(write(tmp_path / "a.json")), ["fox"])

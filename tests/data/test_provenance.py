@@ -1,21 +1,28 @@
 import shutil
+from dataclasses import asdict
 
 import pytest
-from data.pictures import names, ordinary, photo, write_photos
+from data.pictures import divided, names, ordinary, photo, write_photos
 from mmengine.dataset import ClassBalancedDataset, ConcatDataset
 
-from reppoints_plugin.data import provenance
 from reppoints_plugin.data.dataset import CocoDataset
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.layout import read_layout
+from reppoints_plugin.data.provenance import TrainedOn
+from reppoints_plugin.data.sets import for_scoring
 from reppoints_plugin.errors import UserError
 
 
 def dataset(root):
-    return CocoDataset(**find_layout(root)["train"].dataset_fields(), serialize_data=False)
+    return CocoDataset(ann_file="labels.json", split=divided(root)["train"], serialize_data=False)
 
 
-def record(root, earlier=None):
-    return provenance.trained_on(dataset(root), earlier)
+def record(root, seen_before=""):
+    return TrainedOn.of(dataset(root), seen_before)
+
+
+def scored(root, trained, name=None):
+    name, split = for_scoring(read_layout(root).splits, name, trained)
+    return name, names(split), trained.warning(split.labels, split.part)
 
 
 @pytest.fixture
@@ -25,64 +32,82 @@ def root(tmp_path):
 
 def test_moved_set_is_the_same_and_other_images_or_labels_are_named(root, tmp_path):
     before = record(root)
-    assert not provenance.data_change(before, record(shutil.copytree(root, tmp_path / "moved")))
-    first = min(names(find_layout(root)["train"]))
+    assert not before.change_to(record(shutil.copytree(root, tmp_path / "moved")))
+    first = min(names(divided(root)["train"]))
     write_photos(root, ordinary(20), labels={first: [1, 1]})
-    assert "labels of the training images changed" in provenance.data_change(before, record(root))
+    assert "labels of the training images changed" in before.change_to(record(root))
     other = record(write_photos(tmp_path / "other", ordinary(20, seed=1)))
-    assert "training images changed (" in provenance.data_change(before, other)
+    assert "training images changed (" in before.change_to(other)
 
 
 def test_record_sees_through_wrappers_and_keeps_earlier_runs(root, tmp_path):
     other = write_photos(tmp_path / "other", ordinary(10, seed=1))
-    balanced = ClassBalancedDataset(dataset(root), 0.1)
-    assert provenance.fingerprint(balanced) == provenance.fingerprint(dataset(root))
-    both = ConcatDataset([dataset(root), dataset(other)])
-    assert provenance.trained_on(both)["seen"] == record(other, earlier=record(root))["seen"]
-    assert provenance.fingerprint(both) != provenance.fingerprint(dataset(root))
+    assert TrainedOn.of(ClassBalancedDataset(dataset(root), 0.1)) == record(root)
+    both = TrainedOn.of(ConcatDataset([dataset(root), dataset(other)]))
+    assert both.seen == record(other, record(root).seen).seen
+    assert both.fingerprint != record(root).fingerprint
+
+
+def test_record_reads_back_and_drops_values_of_the_wrong_type(root):
+    trained = record(root)
+    assert TrainedOn.read(asdict(trained)) == trained
+    assert TrainedOn.read(dict(seen=[1], images="x", other=1)) == TrainedOn.read(3) == TrainedOn()
 
 
 def test_lone_file_is_scored_whole_unless_the_checkpoint_trained_on_it(root, tmp_path):
     trained = record(root)
     new = write_photos(tmp_path / "new", ordinary(20, seed=1))  # the same names
-    name, split = provenance.split_to_score(find_layout(new), None, trained)
-    assert (name, len(names(split)), provenance.leak_warning(split, trained)) == ("all", 20, "")
-
-    name, split = provenance.split_to_score(find_layout(root), None, trained)
-    assert (name, names(split)) == ("val", names(find_layout(root)["val"]))
-    assert provenance.leak_warning(split, trained) == ""
-    _, split = provenance.split_to_score(find_layout(root), "all", trained)
-    assert f"trained on {trained['images']} of these 20" in provenance.leak_warning(split, trained)
+    assert scored(new, trained) == ("all", ordinary(20).keys(), "")
+    assert scored(root, trained) == ("val", names(divided(root)["val"]), "")
+    assert f"trained on {trained.images} of these 20" in scored(root, trained, "all")[2]
     with pytest.raises(UserError, match="no split 'test', only train, val"):
-        provenance.split_to_score(find_layout(root), "test", trained)
+        scored(root, trained, "test")
+
+
+def test_the_stored_list_decides_what_is_scored_when_the_set_has_grown(root):
+    trained, held_out = record(root), names(divided(root)["val"])
+    write_photos(root, ordinary(60))
+    assert names(divided(root)["val"]) != held_out
+    assert scored(root, trained) == ("val", held_out, "")
+
+
+def test_the_held_out_images_alone_are_scored_whole(root, tmp_path):
+    held_out = names(divided(root)["val"])
+    photos = {name: ordinary(20)[name] for name in held_out} | {"new.png": photo(77)}
+    assert scored(write_photos(tmp_path / "new", photos), record(root))[::2] == ("all", "")
 
 
 def test_resized_copy_of_the_training_set_is_not_validated_on(root, tmp_path):
-    trained, learned = record(root), names(find_layout(root)["train"])
+    trained, learned = record(root), names(divided(root)["train"])
     smaller = {name: image.resize((48, 36)) for name, image in ordinary(20).items()}
-    layout = find_layout(write_photos(tmp_path / "small", smaller | {"new.png": photo(77)}))
-    assert names(layout["val"]) & learned, "new pixels draw new lots"
-    followed = provenance.follow_checkpoint(layout, trained)
-    assert provenance.leak_warning(followed["val"], trained) == ""
+    small = write_photos(tmp_path / "small", smaller | {"new.png": photo(77)})
+    assert names(divided(small)["val"]) & learned, "new pixels have new hashes"
+    followed = divided(small, trained)
+    assert trained.warning(followed["val"].labels, "val") == ""
     assert learned <= names(followed["train"]) and names(followed["val"])
 
 
-def test_format_1_run_keeps_its_split_and_says_what_is_not_known(root, tmp_path):
-    inner = dict(data_root=str(root), ann_file="labels.json", part="train")
-    old = provenance.trained_on_of_format_1(
-        dict(train_dataloader=dict(dataset=dict(dataset=inner)))
-    )
-    name, split = provenance.split_to_score(find_layout(root), None, old)
-    assert (name, split.part) == ("val", "val-v1")
-    assert "does not record" in provenance.leak_warning(split, old)
-    assert "trained on" in provenance.leak_warning(split.whole(), old)
+def test_recompressed_copies_under_other_names_are_warned_of(root, tmp_path):
+    learned = sorted(names(divided(root)["train"]))[:3]
+    copies = {f"other{n}.jpg": ordinary(20)[name] for n, name in enumerate(learned)}
+    test = write_photos(tmp_path / "new", copies | {"new.png": photo(77)}, file="test.json")
+    assert "trained on 3 of these 4 images" in scored(test, record(root))[2]
 
-    moved = find_layout(shutil.copytree(root, tmp_path / "moved"))
-    name, split = provenance.split_to_score(moved, None, old)
-    assert name == "all" and "may be among them" in provenance.leak_warning(split, old)
-    resumed = provenance.follow_checkpoint(moved, old, resuming=True)
-    assert [split.part for split in resumed.values()] == ["train-v1", "val-v1"]
-    # The resumed run's own checkpoints go on with that split.
-    again = provenance.trained_on(CocoDataset(**resumed["train"].dataset_fields()), old)
-    assert provenance.follow_checkpoint(moved, again, resuming=True) == resumed
-    assert provenance.split_to_score(moved, None, again)[1].part == "val-v1"
+
+def test_format_1_run_keeps_its_split_and_says_what_is_not_known(root, tmp_path):
+    old = TrainedOn(split_by_name=True, label_file=str(root / "labels.json"))
+    by_name = {"p006.png", "p008.png", "p010.png", "p015.png"}
+    name, images, warning = scored(root, old)
+    assert (name, images) == ("val", by_name) and "does not record" in warning
+    assert "trained on" in scored(root, old, "all")[2]
+
+    moved = shutil.copytree(root, tmp_path / "moved")
+    name, _, warning = scored(moved, old)
+    assert name == "all" and "may be among them" in warning
+    assert names(divided(moved, old, resuming=True)["val"]) == by_name
+
+
+def test_a_run_does_not_resume_on_images_that_it_never_divided(root, tmp_path):
+    other = write_photos(tmp_path / "other", ordinary(20, seed=1))
+    with pytest.raises(UserError, match="not the images that the run divided"):
+        divided(other, record(root), resuming=True)

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
+from data.pictures import divided
 from PIL import Image
 
 from reppoints_plugin.data.check import check_data
-from reppoints_plugin.data.layout import find_layout
 from reppoints_plugin.data.shapes import write_pairs, write_shapes
 from reppoints_plugin.errors import UserError
 
 
 def generate(write, root, **options):
     write(root, train=12, val=2, test=2, **options)
-    report = check_data(find_layout(root))
+    report = check_data(divided(root))
     assert len(report.summary().splitlines()) == 2, report.summary()
     return report.splits["train"]
 

@@ -3,18 +3,18 @@ import random
 import numpy as np
 import pytest
 from data.exports import scramble, write
-from data.pictures import names, ordinary, photo, product, write_photos
+from data.pictures import divided, names, ordinary, photo, product, write_photos
 
 from reppoints_plugin.data.formats.base import read_json
-from reppoints_plugin.data.layout import find_layout
-from reppoints_plugin.data.reading import read_annotations
+from reppoints_plugin.data.labels import read_labels
+from reppoints_plugin.data.splits import held_out_by_name
 from reppoints_plugin.errors import UserError
 
 NAMESAKES = "{}.png", "{}_crop2.png", "aug_0_{}.png", "{}_jpg.rf.1f_jpg.rf.2e.jpg"
 
 
 def sides(root):
-    layout = find_layout(root)
+    layout = divided(root)
     return names(layout["train"]), names(layout["val"])
 
 
@@ -58,7 +58,7 @@ def test_no_group_is_on_two_sides_and_each_keeps_its_side_as_the_set_grows(tmp_p
 def test_ordinary_photos_form_no_groups_and_keep_their_side_under_other_names(tmp_path):
     photos = ordinary(100)
     _, val = sides(write_photos(tmp_path / "a", photos))
-    assert 10 <= len(val) <= 30 and not find_layout(tmp_path / "a")["val"].read().notes
+    assert 10 <= len(val) <= 30 and not divided(tmp_path / "a")["val"].labels.notes
     renamed = write_photos(tmp_path / "b", {f"x{name}": image for name, image in photos.items()})
     assert sides(renamed)[1] == {f"x{name}" for name in val}
 
@@ -89,7 +89,7 @@ def test_frames_stay_together_when_their_names_give_no_order(tmp_path):
 def test_both_sides_have_objects_when_few_images_are_labelled(tmp_path, seed):
     photos = ordinary(8, seed)
     write_photos(tmp_path, photos, labels=dict.fromkeys(list(photos)[2:], ()))
-    parts = (read_annotations(tmp_path / "labels.json", part=part) for part in ("train", "val"))
+    parts = (split.labels for split in divided(tmp_path).values())
     assert [part.class_counts().sum() for part in parts] == [1, 1]
 
 
@@ -99,11 +99,11 @@ def test_one_video_is_cut_once_and_says_so(tmp_path, step):
     for n, image in enumerate(frames.values()):  # With step 0, only this speck moves.
         image.putpixel((n, 0), (255, 0, 255))
     assert sides(write_photos(tmp_path, frames))[1] == {f"f{n}.png" for n in range(16, 20)}
-    assert "one unbroken video" in str(find_layout(tmp_path)["val"].read().notes[0])
+    assert "one unbroken video" in str(divided(tmp_path)["val"].labels.notes[0])
 
 
 def notes_of(root):
-    return "\n".join(map(str, find_layout(root)["val"].read().notes))
+    return "\n".join(map(str, divided(root)["val"].labels.notes))
 
 
 def test_products_that_differ_only_in_colour_are_not_grouped(tmp_path):
@@ -152,9 +152,14 @@ def test_copies_of_one_image_are_too_few(tmp_path):
         sides(write_photos(tmp_path, {"a.png": photo(0), "b.png": photo(0)}))
 
 
+def by_name(path):
+    labels = read_labels(path)
+    return labels.select(held_out_by_name(labels).held_out)
+
+
 def test_split_of_format_1_runs_stays_as_it_was(tmp_path):
     write_photos(tmp_path, ordinary(20))
-    val = read_annotations(tmp_path / "labels.json", part="val-v1")
+    val = by_name(tmp_path / "labels.json")
     assert [image.name for image in val.images] == ["p006.png", "p008.png", "p010.png", "p015.png"]
 
 
@@ -165,7 +170,7 @@ def test_split_of_format_1_runs_counts_no_mask_as_an_object(tmp_path, mask):
     for record in masked:
         record.update(mask, segmentation=dict(size=[48, 64], counts=[100, 20, 2952]))
     held_out = [
-        read_annotations(write(tmp_path / f"{n}.json", coco | dict(annotations=a)), part="val-v1")
+        by_name(write(tmp_path / f"{n}.json", coco | dict(annotations=a)))
         for n, a in enumerate([masked + boxed, boxed])
     ]
     assert held_out[0].images == held_out[1].images and held_out[0].image_counts().all()
@@ -176,7 +181,6 @@ def test_real_sets_do_not_chain_into_large_groups(real_data, name):
     from reppoints_plugin.data.copies import find_links, group
     from reppoints_plugin.data.verify import facts_of
 
-    split = find_layout(real_data / name)["test"]
-    paths = split.read().paths
+    paths = divided(real_data / name)["test"].labels.paths
     links = find_links(paths, facts_of(paths))
     assert np.bincount(group(len(paths), *links)).max() <= 0.1 * len(paths)

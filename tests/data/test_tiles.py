@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from reppoints_plugin.data.tiles import as_tile, tile_windows
+from reppoints_plugin.data.tiles import tile_windows
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.settings import as_tile
 
 
 def test_tiles_are_evenly_spaced_and_no_larger_than_the_image():

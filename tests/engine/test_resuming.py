@@ -155,7 +155,7 @@ def test_a_stopped_run_has_the_latest_threshold_and_its_best_follows_it_to_a_new
     at_call(monkeypatch, TrainLoop, "_step", 10, ctrl_c)
     first, second, third = (tmp_path / name for name in "abc")
     assert main(train_command(shapes, first, "--epochs", 3)) == 130
-    assert read_checkpoint(first / "last.pth").score_thr == 0.2
+    assert read_checkpoint(first / "last.pth").settings.score_thr == 0.2
     resume = "--epochs", 3, "--resume", first / "last.pth"
     assert main(train_command(shapes, second, *resume)) == 0
     assert_same_weights(second / "best.pth", first / "best.pth")

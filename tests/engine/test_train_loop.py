@@ -23,7 +23,9 @@ def test_best_holds_the_epoch_with_the_highest_ap(shapes, tmp_path, monkeypatch)
     assert main(train_command(shapes, tmp_path, "--epochs", 3)) == 0
     epochs = [read_checkpoint(tmp_path / name).meta["epoch"] for name in ("best.pth", "last.pth")]
     assert epochs == [2, 3]
-    thresholds = [read_checkpoint(tmp_path / name).score_thr for name in ("best.pth", "last.pth")]
+    thresholds = [
+        read_checkpoint(tmp_path / name).settings.score_thr for name in ("best.pth", "last.pth")
+    ]
     assert thresholds == [0.4, 0.2]
 
 

@@ -147,7 +147,7 @@ def test_threshold_parts_the_right_detections_from_the_wrong(tmp_path):
     found = PERFECT | {"empty.png": [(0, (1, 1, 9, 9), 0.3)]}
     metrics, metric = run(write(tmp_path / "labels.json"), samples(clean(), found))
     assert metrics["coco/score_thr"] == pytest.approx(0.6)
-    assert (metric.images, metric.notes) == (4, [])
+    assert metric.notes == []
 
 
 @pytest.mark.parametrize("edit", ["moved", "damaged", "deleted"])

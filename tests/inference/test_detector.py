@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -6,7 +8,6 @@ from PIL import Image
 from torch.profiler import profile
 
 from reppoints_plugin import Detector
-from reppoints_plugin.config.loading import inference_pipeline
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.inference.ahead import THREADS
 from reppoints_plugin.inference.torch_backend import TorchBackend
@@ -68,7 +69,9 @@ def test_every_kind_of_input_gives_the_same_result(
 def test_result_equals_that_of_the_test_pipeline(make_detector, loaded, photo, tmp_path):
     path = tmp_path / "a.png"
     Image.fromarray(photo(150, 90)).save(path)
-    packed = Compose(inference_pipeline(loaded.config))(dict(img_path=path, instances=[]))
+    packed = Compose(loaded.config.test_dataloader.dataset.pipeline)(
+        dict(img_path=path, instances=[])
+    )
     expected = loaded.model.test_step(pseudo_collate([packed]))[0].pred_instances.numpy()
     result = make_detector(score_thr=loaded.model.final_test_cfg.score_thr)(path)
     assert len(result) > 0
@@ -140,7 +143,8 @@ def test_stream_takes_a_video_or_one_image_and_a_call_points_to_it(make_detector
     ("stored", "given", "used"), [(None, None, 0.3), (0.42, None, 0.42), (0.42, 0, 0), (0, None, 0)]
 )
 def test_threshold_is_the_given_one_or_else_the_stored_one(loaded, stored, given, used):
-    assert Detector(TorchBackend(loaded._replace(score_thr=stored)), given).score_thr == used
+    loaded = loaded._replace(settings=replace(loaded.settings, score_thr=stored))
+    assert Detector(TorchBackend(loaded), given).score_thr == used
 
 
 def test_threshold_of_a_call_holds_for_that_call_only(make_detector, photo):
@@ -187,7 +191,6 @@ def test_bad_input_is_explained(make_detector):
         (np.zeros((40, 60, 3), np.float32), "type float32.*uint8"),
         (np.zeros((3, 40, 60), np.uint8), r"shape \(3, 40, 60\)"),
         (np.zeros((0, 60, 3), np.uint8), r"shape \(0, 60, 3\)"),
-        (np.zeros((1, 9000, 3), np.uint8), "9000x1.*less than a pixel"),
         (None, "NoneType.*Give a path"),
         ("missing.jpg", "missing.jpg: no such image"),
     ]:
@@ -195,5 +198,28 @@ def test_bad_input_is_explained(make_detector):
             detector(image)
     with pytest.raises(UserError, match=r"threshold is 30.*0 to 1"):
         detector.score_thr = 30
-    with pytest.raises(UserError, match="batch size is 0"):
+    with pytest.raises(UserError, match="batch_size cannot be 0"):
         make_detector(batch_size=0)
+
+
+def test_a_strip_that_resizing_would_erase_gives_boxes_within_it(make_detector, photo):
+    found = make_detector()(photo(9000, 2))
+    assert len(found) > 0 and (found.boxes <= [9000, 2, 9000, 2]).all()
+
+
+@pytest.mark.parametrize("tile", [0, 64])
+def test_a_limit_that_is_reached_is_named(make_detector, photo, tile):
+    few, many = (make_detector(max_det=n, tile=tile)(photo(150, 90)) for n in (3, 5000))
+    assert (few.limit_reached, many.limit_reached) == (True, False)
+    assert len(many) > 100 and (tile or len(few) == 3)
+    assert not make_detector(0.99, max_det=3, tile=tile)(photo(150, 90)).limit_reached
+
+
+def test_classes_and_iou_choose_among_the_detections(make_detector, photo):
+    image = photo(150, 90)
+    found = make_detector(max_det=5000)(image)
+    discs = make_detector(max_det=5000, classes=["Disc"])(image)
+    np.testing.assert_array_equal(discs.boxes, found[found.names == "disc"].boxes)
+    assert 0 < len(discs) < len(found) > len(make_detector(max_det=5000, iou=0.05)(image))
+    with pytest.raises(UserError, match="The model has no class 'cow'"):
+        make_detector(classes=["cow"])

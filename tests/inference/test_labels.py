@@ -12,7 +12,7 @@ from PIL import Image
 
 from reppoints_plugin.cli import main
 from reppoints_plugin.data.images import read_image
-from reppoints_plugin.data.layout import find_layout
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.inference.inputs import find_inputs
 from reppoints_plugin.inference.labels import LABEL_SETS
 from reppoints_plugin.inference.results import Detections
@@ -37,7 +37,7 @@ def predict(checkpoint, label_format):
 
 def read_back(folder):
     """The path of each labelled image, and its objects as rows of (label, x1, y1, x2, y2)."""
-    data = find_layout(folder)["train"].whole().read()
+    data = read_layout(folder).splits["train"]
     assert data.classes == CLASSES
     objects = map(data.objects_in, range(len(data.images)))
     return {

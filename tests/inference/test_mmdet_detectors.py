@@ -21,10 +21,12 @@ def test_our_head_predicts_the_same_in_mmdets_detector(checkpoint, photo, tmp_pa
         np.testing.assert_allclose(found.points[:5], expected.points[:5], atol=0.05)
 
 
-def test_mmdets_head_is_scored_and_drawn_but_refused_for_prediction(shapes, tmp_path, capsys):
+def test_mmdets_head_is_scored_and_predicts_but_has_no_tta(shapes, tmp_path, capsys):
     options = {"model.type": "RepPointsDetector", "model.bbox_head.type": "RepPointsHead"}
     path = str(untrained_checkpoint(tmp_path / "a.pth", NECK | options))
     assert main(["test", path, "--data", str(shapes), "--show-dir", str(tmp_path / "drawn")]) == 0
     assert len(list((tmp_path / "drawn").glob("[!.]*"))) == 3
-    assert main(["predict", path, str(shapes / "images"), "--out", str(tmp_path / "out")]) == 2
-    assert "need reppoints_plugin.RepPointsHead" in capsys.readouterr().err
+    found = Detector.load(path, tile=64)(shapes / "images" / "test_0001.png", 0.05)
+    assert len(found) > 0 and found.points.shape == (len(found), 0, 2)
+    assert main(["test", path, "--data", str(shapes), "--tta"]) == 2
+    assert "needs a model with reppoints_plugin.RepPointsHead" in capsys.readouterr().err

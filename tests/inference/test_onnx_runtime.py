@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from reppoints_plugin import Detector, evaluate
 from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.errors import UserError
+from reppoints_plugin.inference.torch_backend import TorchBackend
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -20,10 +22,10 @@ def exported(checkpoint, tmp_path_factory):
     from reppoints_plugin.inference.onnx.export import export_onnx
 
     path = tmp_path_factory.mktemp("onnx") / "model.onnx"
-    loaded = load_model(checkpoint, device="cpu", size=96)._replace(score_thr=0.625)
+    loaded = load_model(checkpoint, device="cpu", size=96)
+    loaded = loaded._replace(settings=replace(loaded.settings, score_thr=0.625, tile=96))
     loaded.model.final_test_cfg.score_thr = 0.4
-    loaded.config.tile = 96
-    export_onnx(loaded, path)
+    export_onnx(Detector(TorchBackend(loaded)), path)
     return path
 
 

@@ -9,8 +9,8 @@ from mmengine.structures import InstanceData
 from reppoints_plugin import Detector
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.inference.torch_backend import TorchBackend
-from reppoints_plugin.inference.tta import TTAModel, tta_pipeline, with_tta
-from reppoints_plugin.registry import MODELS
+from reppoints_plugin.inference.tta import TTAModel, tta_pipeline
+from reppoints_plugin.settings import Settings
 
 STEPS = [
     dict(type="mmdet.Resize", scale=(80, 40), keep_ratio=True),
@@ -19,7 +19,8 @@ STEPS = [
 
 
 def views_of(config):
-    packed = Compose(tta_pipeline(STEPS, Config(config)))(dict(img=np.zeros((10, 20, 3), np.uint8)))
+    steps = tta_pipeline(STEPS, Config(config), Settings(flip=config.get("flip", True)))
+    packed = Compose(steps)(dict(img=np.zeros((10, 20, 3), np.uint8)))
     return [(view.img_shape, view.flip) for view in packed["data_samples"]]
 
 
@@ -38,12 +39,12 @@ def test_a_model_that_never_saw_a_mirrored_image_gets_no_mirrored_view():
 @pytest.mark.parametrize("scales", [[], [0.5, 1.0], (1333, 800), [(0, 800)]])
 def test_scales_that_are_not_sizes_are_refused(scales):
     with pytest.raises(UserError, match=r"tta_scales is .* pairs"):
-        tta_pipeline(STEPS, Config(dict(tta_scales=scales)))
+        tta_pipeline(STEPS, Config(dict(tta_scales=scales)), Settings())
 
 
 def test_a_pipeline_without_a_resize_is_refused():
     with pytest.raises(UserError, match="exactly one Resize"):
-        tta_pipeline(STEPS[1:], Config({}))
+        tta_pipeline(STEPS[1:], Config({}), Settings())
 
 
 def view(flip, *scored_boxes):
@@ -102,13 +103,9 @@ def test_a_mirrored_image_gives_mirrored_points(loaded, photo):
     np.testing.assert_allclose(mirrored.points[:5], expected, atol=1e-3)
 
 
-def test_rewritten_config_builds_a_model_that_suppresses_once_and_last(loaded):
-    config, nms = loaded.config, loaded.model.final_test_cfg.nms
-    with_tta(config)
-    model = MODELS.build(config.model)
+def test_the_views_are_suppressed_once_and_last(loaded):
+    nms, model = loaded.model.final_test_cfg.nms, TTAModel(loaded.model)
     assert (model.module.final_test_cfg.nms, model.final_test_cfg.nms) == (None, nms)
-    assert config.model.module.test_cfg.nms == nms
-    assert config.test_dataloader.dataset.pipeline[-1].type == "TestTimeAug"
 
 
 def test_the_results_are_not_indexed_with_a_tensor_which_mmengine_refuses_on_mps(

@@ -3,52 +3,60 @@
 import io
 import json
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
+from onnx import numpy_helper
 from PIL import Image
 
-from ...checkpoints.loading import Loaded
-from ...config.loading import inference_pipeline, is_type
-from ...config.size import input_size
-from ...errors import UserError
+from ...config.parts import is_type
+from ...config.pipelines import prediction_steps
+from ...errors import UserError, first_line
 from ...files import atomic_write
 from ...head.head import RepPointsHead
+from ...settings import FORMAT_VERSION
+from ..backend import Limits
 from ..detector import Detector
-from ..torch_backend import TorchBackend
 from .graph import WholeDetector
-from .runtime import OUTPUTS, TRACE, OnnxBackend, first_line
+from .runtime import OUTPUTS, THRESHOLD_KEY, TRACE, OnnxBackend
 
 _OPSET = 17
 _CHECKED = 20  # the best detections of each test picture
+_NO_LIMIT = 2**31 - 1
 
 
-def export_onnx(loaded: Loaded, path: Path) -> int:
-    """Write the model to `path`, and give the number of detections that were compared."""
-    model = _traced(WholeDetector(loaded.model, *_resize_settings(loaded)).eval(), path)
-    # The trace stays in the graph, where `OnnxBackend` finds it. Other programs unpack four values.
-    del model.graph.output[len(OUTPUTS) :]
-    metadata = dict(
-        classes=loaded.classes,
-        size=input_size(loaded.config),
-        tile=loaded.config.get("tile"),
-        best_score_thr=loaded.score_thr,
-        max_per_img=loaded.model.bbox_head.test_cfg.max_per_img,
-    )
+def export_onnx(detector: Detector, path: Path) -> int:
+    """Write a checkpoint's model to `path`, and give how many detections were compared."""
+    whole, limits = WholeDetector(detector.model, *_resize_settings(detector)), detector.limits
+    counts = (count if count and count > 0 else _NO_LIMIT for count in limits[2:])
+    constants = [
+        torch.tensor([value])
+        for value in (float(limits.score_thr), float(limits.iou or 0), *counts)
+    ]
+    model = _traced(whole.eval(), constants, path)
+    # `OnnxBackend` finds the limits and the trace by their names. Other programs need neither.
+    del model.graph.input[1:], model.graph.output[-len(TRACE) :]
+    for name, value in zip(Limits._fields, constants, strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(value.numpy(), name))
+    metadata = asdict(detector.settings)
+    metadata[THRESHOLD_KEY] = metadata.pop("score_thr")
+    metadata |= dict(max_per_img=limits.max_per_img, trained_on=detector.backend.trained_on)
+    metadata["format_version"] = FORMAT_VERSION
     texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
     onnx.helper.set_model_props(model, texts)
     if foreign := sorted({node.op_type for node in model.graph.node if node.domain}):
         raise UserError(f"{path}: not written, because {foreign} are not standard ONNX.")
     content = model.SerializeToString()
-    compared = _compare(OnnxBackend(path, "cpu", content), TorchBackend(loaded), path)
+    compared = _compare(OnnxBackend(path, "cpu", content), detector, path)
     with atomic_write(path, "export") as file:
         file.write(content)
     return compared
 
 
-def _traced(whole: WholeDetector, path: Path) -> onnx.ModelProto:
+def _traced(whole: WholeDetector, limits: list[torch.Tensor], path: Path) -> onnx.ModelProto:
     # The exporter switches its log on as it starts, and on a failure it prints the whole graph.
     whole.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
     buffer = io.BytesIO()
@@ -57,9 +65,9 @@ def _traced(whole: WholeDetector, path: Path) -> onnx.ModelProto:
         try:
             torch.onnx.export(
                 whole,
-                (torch.from_numpy(_picture(500, 380)),),
+                (torch.from_numpy(_picture(500, 380)), *limits),
                 buffer,  # type: ignore[arg-type]
-                input_names=["image"],
+                input_names=["image", *Limits._fields],
                 output_names=OUTPUTS + TRACE,
                 dynamic_axes={"image": {0: "height", 1: "width"}}
                 | {name: {0: "detections"} for name in OUTPUTS + TRACE},
@@ -74,17 +82,16 @@ def _traced(whole: WholeDetector, path: Path) -> onnx.ModelProto:
     return onnx.load_from_string(buffer.getvalue())
 
 
-def _resize_settings(loaded: Loaded) -> tuple[tuple[int, ...], bool]:
+def _resize_settings(detector: Detector) -> tuple[tuple[int, ...], bool]:
     """The test scale and `keep_ratio`, after refusing what the graph could not reproduce."""
-    head = loaded.model.bbox_head
-    if not isinstance(head, RepPointsHead) or getattr(loaded.model, "roi_head", None):
+    head = getattr(detector.model, "bbox_head", None)
+    if not isinstance(head, RepPointsHead) or getattr(detector.model, "roi_head", None):
         raise UserError(
             "Only one-stage models with reppoints_plugin.RepPointsHead can be exported."
         )
     if (head.test_cfg.nms or {}).get("type") != "nms":
         raise UserError("ONNX has plain NMS only. Export with a --config whose nms type is 'nms'.")
-    plain = ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")
-    steps = [s for s in inference_pipeline(loaded.config) if not any(is_type(s, n) for n in plain)]
+    _, *steps, _ = prediction_steps(detector.backend.config)
     if len(steps) != 1 or not is_type(steps[0], "Resize") or not steps[0].get("scale"):
         names = [step["type"] for step in steps]
         raise UserError(f"Export needs one Resize as the test pipeline, but it has {names}.")
@@ -98,9 +105,12 @@ def _picture(width: int, height: int) -> np.ndarray:
     return np.array(Image.fromarray(blobs).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def _compare(exported: OnnxBackend, original: TorchBackend, path: Path) -> int:
+def _compare(exported: OnnxBackend, original: Detector, path: Path) -> int:
     """Check sizes other than the traced one. With no threshold, any picture has detections."""
-    detectors = [Detector(backend, score_thr=0, tile=0) for backend in (exported, original)]
+    detectors = [
+        Detector(backend, 0, tile=0, iou=original.limits.iou, max_det=original.max_det)
+        for backend in (exported, original.backend)
+    ]
     compared = 0
     for width, height in ((640, 480), (300, 450), (900, 200)):
         found, expected = (detector(_picture(width, height)) for detector in detectors)

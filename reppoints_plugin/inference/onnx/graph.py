@@ -23,35 +23,32 @@ class WholeDetector(nn.Module):
         super().__init__()
         self.detector = copy.deepcopy(detector)
         self.scale, self.keep_ratio = scale, keep_ratio
-        # A named tensor, so that the threshold can be found and changed in the file.
-        self.score_thr = nn.Parameter(torch.tensor([float(detector.bbox_head.test_cfg.score_thr)]))
         for layer in self.detector.modules():
             if isinstance(layer, DeformConv2dPack):  # mmcv would export an operator of its own
                 layer.forward = partial(_deformable_pack, layer)
 
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        """Turn (H, W, 3) RGB bytes into boxes, scores, labels, points, initial points and cells."""
+    def forward(
+        self, image: Tensor, score_thr: Tensor, iou: Tensor, max_per_img: Tensor, nms_pre: Any
+    ) -> tuple[Tensor, ...]:
+        """Turn (H, W, 3) RGB bytes into boxes, scores, labels, points, initial points and cells.
+
+        The other arguments are those of `Limits`, each as a tensor of one value.
+        """
         head, settings = self.detector.bbox_head, self.detector.bbox_head.test_cfg
         original = torch._shape_as_tensor(image)[:2].flip(0)  # (width, height)
         size = self._resized(original)
         first = head.first_pass(self.detector.extract_feat(self._network_input(image, size)))
         sizes, step = size.float()[None], self.detector.data_preprocessor.pad_size_divisor
         padded = (sizes / step).ceil() * step
-        found = head.candidates(first, sizes, padded, settings.nms_pre, self.score_thr).at(0)
+        found = head.candidates(first, sizes, padded, nms_pre[0], score_thr).at(0)
         found = postprocess.rescaled(found, size.float() / original.float())
 
         usable = large_enough(found.bboxes, settings.min_bbox_size)
         apart = found.bboxes
         if not settings.nms.get("class_agnostic"):
             apart = apart + found.labels[:, None] * (apart.max() + 1)
-        limit = settings.max_per_img if settings.max_per_img > 0 else 2**31 - 1
-        kept = _Suppress.apply(
-            apart[None],
-            torch.where(usable, found.scores, -1.0)[None, None],
-            torch.tensor([limit]),
-            torch.tensor([float(settings.nms.iou_threshold)]),
-            self.score_thr,
-        )[:, 2]
+        scores = torch.where(usable, found.scores, -1.0)
+        kept = _Suppress.apply(apart[None], scores[None, None], max_per_img, iou, score_thr)[:, 2]
         return tuple(values[kept] for values in found)
 
     def _resized(self, original: Tensor) -> Tensor:

@@ -1,86 +1,93 @@
-"""Running an exported file with ONNX Runtime, and without torch."""
+"""Running an exported file with ONNX Runtime, and without torch.
+
+The file gives other programs one input and few outputs. Its limits are named constants, and the
+values of `--trace` have names in the graph. In memory, these become more inputs and outputs.
+"""
 
 import json
 import re
-import runpy
 from collections.abc import Sequence
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError, Message
+from onnx import helper, numpy_helper
 
-from ...errors import UserError
+from ...errors import UserError, first_line
+from ...settings import Settings, require_known_format
+from ..backend import Limits
 from ..merge import Found
 
 OUTPUTS = ["boxes", "scores", "labels", "points"]
-TRACE = ["initial_points", "cells"]  # values in the graph, which are not among its outputs
+TRACE = ["initial_points", "cells"]
+THRESHOLD_KEY = "best_score_thr"  # the metadata's name for `Settings.score_thr`
 
 
 class OnnxBackend:
     """The `Backend` of the file at `path`, or of `content` if that is yet to be written there."""
 
     batch_size = 1  # the graph takes one image
+    config = None
 
     def __init__(self, path: Path, device: str | None = None, content: bytes | None = None) -> None:
         self.path = path
         model = _read(path, content)
         graph = model.graph
         try:
-            stored = {entry.key: entry.value for entry in model.metadata_props}
-            self.classes = tuple(map(str, json.loads(stored["classes"])))
-            size, self.tile, score_thr = (
-                json.loads(stored.get(key, "null")) for key in ("size", "tile", "best_score_thr")
-            )
-            self.max_detections = json.loads(stored.get("max_per_img", "null"))
-            self.size = (int(size[0]), int(size[1])) if size else None
-            self.score_thr = None if score_thr is None else float(score_thr)
-            (floor,) = (tensor for tensor in graph.initializer if tensor.name == "score_thr")
-            self.score_floor = round(np.frombuffer(floor.raw_data, "<f4").item(), 6)
+            stored = _metadata(model)
+            require_known_format(path, stored.setdefault("format_version", 1))
+            if stored["format_version"] == 1:
+                _migrate(graph)
+            constants = {t.name: t for t in graph.initializer if t.name in Limits._fields}
+            self._defaults = {name: numpy_helper.to_array(t) for name, t in constants.items()}
+            values = {name: round(array.item(), 6) for name, array in self._defaults.items()}
+            self.limits = Limits(nms_pre=values.pop("nms_pre", None), **values)
+            stored |= dict(classes=stored["classes"], score_thr=stored.get(THRESHOLD_KEY))
+        except UserError:
+            raise
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path}: is not a file that `reppoints export` wrote, or another tool has changed "
                 "it since. Export the checkpoint again."
             ) from error
+        self.settings, self.trained_on = Settings.read(path, stored), stored.get("trained_on")
 
-        # In memory, the threshold becomes an input, and the trace an output.
-        graph.initializer.remove(floor)
-        one_float = dict(elem_type=floor.FLOAT, shape=dict(dim=[dict(dim_value=1)]))
-        graph.input.add(name="score_thr", type=dict(tensor_type=one_float))
+        for name, tensor in constants.items():
+            graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+            graph.initializer.remove(tensor)
         self.traces = set(TRACE) <= {name for node in graph.node for name in node.output}
-        self._outputs = OUTPUTS + (TRACE if self.traces else [])
-        for name in self._outputs[len(OUTPUTS) :]:
-            graph.output.add(name=name)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in TRACE if self.traces)
+        self._outputs = [output.name for output in graph.output]
         self.model, self.device = _session(model, path, device)
 
     def refuse(self, size: int | Sequence[int] | None, **options: object) -> None:
         """Refuse those options of `Detector.load` that the export has fixed."""
         sides = {*size} if isinstance(size, Sequence) else {size}
-        if size is not None and sides != {*(self.size or ())}:
+        if size is not None and sides != {*(self.settings.size or ())}:
             raise UserError(
                 f"{self.path}: an ONNX file runs at the size that it was exported at. Leave the "
                 "size out, or export the checkpoint again with that --size."
             )
-        if given := [f"--{name}" for name, value in options.items() if value]:
+        if given := [f"--{name}".replace("_", "-") for name, value in options.items() if value]:
             raise UserError(
                 f"{self.path}: an ONNX file runs as it was exported, so it takes no "
                 f"{' or '.join(given)}. Leave that out, or use the checkpoint."
             )
 
-    def prepare(self, image: np.ndarray, name: str = "The image") -> np.ndarray:
+    def prepare(self, image: np.ndarray) -> np.ndarray:
         """Give the pixels as they are: the graph resizes them."""
         return np.ascontiguousarray(image)
 
-    def detect(self, inputs: Sequence[np.ndarray], score_thr: float) -> list[Found]:
+    def detect(self, inputs: Sequence[np.ndarray], limits: Limits) -> list[Found]:
         """Run the graph on each image in turn."""
+        feed = {name: np.full_like(a, getattr(limits, name)) for name, a in self._defaults.items()}
         results = []
         for image in inputs:
-            feed = dict(image=image, score_thr=np.array([score_thr], np.float32))
             try:
-                arrays = self.model.run(self._outputs, feed)
+                arrays = self.model.run(self._outputs, dict(feed, image=image))
             except Exception as error:  # ONNX Runtime's errors share no base class
                 raise UserError(
                     f"{self.path}: the graph fails on a {image.shape[1]}x{image.shape[0]} image. "
@@ -90,21 +97,29 @@ class OnnxBackend:
         return results
 
 
-def first_line(error: Exception) -> str:
-    """The start of an error, whose text may hold a whole graph."""
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
+    """Our entries, each of which is JSON. Other tools may have added plain text."""
+    ours = {*vars(Settings()), THRESHOLD_KEY, "format_version", "trained_on"}
+    return {
+        entry.key: json.loads(entry.value) for entry in model.metadata_props if entry.key in ours
+    }
 
 
-@cache
-def _model_proto() -> Any:
-    """ONNX's schema alone. Importing its package would add half as much again to the start-up."""
-    package: Any = find_spec("onnx")
-    return runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))["ModelProto"]
+def _migrate(graph: onnx.GraphProto) -> None:
+    """Name the two limits that a file of format 1 gives its suppression as unnamed constants."""
+    (suppression,) = (node for node in graph.node if node.op_type == "NonMaxSuppression")
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for place, name in ((2, "max_per_img"), (3, "iou")):
+        if name not in constants:
+            value = numpy_helper.to_array(constants[suppression.input[place]])
+            graph.initializer.append(numpy_helper.from_array(value, name))
+            suppression.input[place] = name
 
 
-def _read(path: Path, content: bytes | None) -> Any:
+def _read(path: Path, content: bytes | None) -> onnx.ModelProto:
     try:
-        model = _model_proto().FromString(content or path.read_bytes())
+        model = onnx.load_from_string(content or path.read_bytes())
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     except DecodeError as error:
@@ -139,6 +154,7 @@ def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
     providers: list[Any] = [cpu]
     gpu = re.fullmatch(r"cuda(?::(\d+))?", str(device or "cuda"))
     if gpu and cuda in onnxruntime.get_available_providers():
+        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
         providers.insert(0, (cuda, dict(device_id=gpu[1] or "0")))
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # what goes wrong is raised too

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
-from ..config.loading import is_type
+from ..config.parts import is_type
 from ..head.head import RepPointsHead
 from ..models.timm_backbone import RESNET_KEYS
 from ..models.timm_model import TimmModel
+from .config_text import run_config
 from .files import Checkpoint
 
 _PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
@@ -42,10 +43,9 @@ def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Diff
     """Where `model`, built from `config`, is set otherwise than `checkpoint` was trained."""
     trained = _trained_model(checkpoint)
     found: list[Difference] = []
-    configured = config.model.get("module") or config.model  # within the wrapper of --tta
     for part in _PARTS:
         built = getattr(model, part, None)
-        before, now = trained.get(part), configured.get(part)
+        before, now = trained.get(part), config.model.get(part)
         if not (isinstance(before, dict) and isinstance(now, dict)):
             continue
         defaults = _defaults(type(built))
@@ -57,7 +57,7 @@ def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Diff
     return found
 
 
-def adopt_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> str:
+def adopt_head_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> str:
     """Set the head of `config` as that of `checkpoint` was trained, and say what changed.
 
     Keys in `chosen`, such as 'model.bbox_head.center_init', are the user's own, and stay.
@@ -78,10 +78,11 @@ def adopt_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> 
 
 
 def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
-    model = checkpoint.run_config.get("model")
+    config = run_config(checkpoint.path, checkpoint.meta)
+    model = config.get("model")
     if not isinstance(model, dict):
         return {}
-    if "val_dataloader" not in checkpoint.run_config and checkpoint.config is None:
+    if "val_dataloader" not in config and checkpoint.config is None:
         return dict(bbox_head=model.get("bbox_head"))  # mmdet 2 spelt the other parts otherwise
     return model
 

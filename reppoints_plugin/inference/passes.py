@@ -9,6 +9,19 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+MAX_BATCH = 8
+_PIXELS = 800 * 1344  # a pass on a CPU has at most the pixels of one such image
+
+
+def pass_pixels(device: object) -> int:
+    """The most pixels that scoring puts in one pass on this device."""
+    return MAX_BATCH * _PIXELS if str(device).startswith("cuda") else _PIXELS
+
+
+def fitting_batch(size: Sequence[int] | None, device: object) -> int:
+    """How many images of this size scoring puts in one pass."""
+    return min(max(pass_pixels(device) // math.prod(size), 1), MAX_BATCH) if size else 1
+
 
 def run_in_passes(
     run: Callable[[list[int]], Sequence[T]],

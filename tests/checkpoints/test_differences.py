@@ -3,9 +3,9 @@ import re
 import pytest
 from helpers import CLASSES, MICRO, build, untrained_checkpoint
 
+from reppoints_plugin.checkpoints.differences import adopt_head_settings
 from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.checkpoints.loading import load_for_fine_tuning, load_model
-from reppoints_plugin.checkpoints.settings import adopt_settings
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.errors import UserError
 
@@ -58,7 +58,7 @@ def test_a_default_that_is_spelt_out_and_what_only_training_reads_are_no_differe
 def test_a_head_adopts_how_its_weights_were_trained_except_what_the_user_chose(minmax):
     chosen = {"model.bbox_head.center_init": False}
     config = load_config(MICRO, {"model.bbox_head.residual_towers": True} | chosen)
-    notice = adopt_settings(config, read_checkpoint(minmax), chosen)
+    notice = adopt_head_settings(config, read_checkpoint(minmax), chosen)
     assert "residual_towers=False, transform_method='minmax'" in notice
     head = config.model.bbox_head
     assert (head.residual_towers, head.transform_method) == (False, "minmax")

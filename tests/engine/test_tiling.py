@@ -1,33 +1,30 @@
 import json
-from copy import deepcopy
 
 import pytest
 from helpers import MICRO
 
 import reppoints_plugin as rp
-from reppoints_plugin.config.loading import entries, load_config
-from reppoints_plugin.errors import UserError
-from reppoints_plugin.inference.tiling import with_tiles
+from reppoints_plugin.config.loading import load_config
+from reppoints_plugin.engine.tiling import train_on_tiles
 
 
-def test_tiles_can_be_changed_and_undone_in_a_config_that_has_them():
-    plain = load_config(MICRO, {"test_cfg.fp16": True})
-    plain.train_dataloader.dataset = dict(
-        type="RepeatDataset", times=2, dataset=plain.train_dataloader.dataset
-    )
-    config = deepcopy(plain)
-    with_tiles(config, 256)
-    with_tiles(config, 64)
-    assert [entry["tile"] for entry in entries(config._cfg_dict) if "tile" in entry] == [64] * 4
-    assert config.train_dataloader.dataset.dataset.dataset == plain.train_dataloader.dataset.dataset
-    assert config.test_cfg.fp16
-    with_tiles(config, 0)
-    assert config._cfg_dict == plain._cfg_dict
+def test_the_dataset_that_loads_images_gives_tiles_and_old_configs_are_unwrapped():
+    plain = load_config(MICRO, {"test_cfg.fp16": True, "tile": 64})
+    inner = plain.train_dataloader.dataset
+    plain.train_dataloader.dataset = dict(type="RepeatDataset", times=2, dataset=inner)
+    config = load_config(plain)
+    train_on_tiles(config, 64)
+    wrapper = dict(type="reppoints_plugin.TileDataset", dataset=inner, tile=64)
+    assert config.train_dataloader.dataset.dataset == wrapper
+    assert config.train_dataloader.sampler.type == "reppoints_plugin.TileSampler"
+    # This is what a run of format 1 left in its resolved_config.py.
+    config.test_cfg.update(type="reppoints_plugin.TiledTestLoop", tile=64)
+    assert load_config(config).to_dict() == load_config(plain).to_dict()
 
 
-def test_a_loop_of_the_users_own_is_not_replaced():
-    with pytest.raises(UserError, match="val_cfg has MyLoop"):
-        with_tiles(load_config(MICRO, {"val_cfg.type": "MyLoop"}), 64)
+def test_a_loop_of_the_users_own_is_not_replaced(shapes, tmp_path):
+    with pytest.raises(rp.UserError, match="val_cfg has MyLoop"):
+        rp.train(MICRO, shapes, tile=64, cfg_options={"val_cfg.type": "MyLoop"}, work_dir=tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,14 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from mmdet.structures import DetDataSample
-from mmengine.structures import InstanceData
 from PIL import Image
 
 from reppoints_plugin.cli import main
 from reppoints_plugin.errors import UserError
-from reppoints_plugin.inference import hooks
+from reppoints_plugin.inference.showing import Window
 
 
 @pytest.fixture
@@ -54,7 +51,7 @@ def test_show_dir_replaces_its_own_pictures_but_not_the_users(checkpoint, data, 
 def test_show_without_a_display_points_to_show_dir():
     pyplot.switch_backend("agg")
     with pytest.raises(UserError, match=r"no display.*--show-dir"):
-        hooks.DrawHook(show=True)
+        Window(2)
 
 
 def test_show_puts_the_drawn_picture_in_a_window(make_detector, photo, tmp_path, monkeypatch):
@@ -65,17 +62,9 @@ def test_show_puts_the_drawn_picture_in_a_window(make_detector, photo, tmp_path,
     Image.fromarray(photo(330, 200)).save(tmp_path / "a.png")
     detector = make_detector()
     result = detector(tmp_path / "a.png")
-    sample = DetDataSample(metainfo=dict(img_path=tmp_path / "a.png", ori_shape=(200, 330)))
-    fields = ("scores", "labels", "points", "initial_points", "cells")
-    arrays = {"bboxes": result.boxes, **{name: getattr(result, name) for name in fields}}
-    sample.pred_instances = InstanceData(**arrays).to_tensor()
-    dataset = SimpleNamespace(metainfo=dict(classes=detector.classes))
-    runner = SimpleNamespace(test_dataloader=SimpleNamespace(dataset=dataset))
-
-    hook = hooks.DrawHook(show=True, wait_time=3, score_thr=detector.score_thr)
-    hook.before_test(runner)
-    hook.after_test_iter(runner, 0, outputs=[sample])
-    hook.after_test(runner)
+    window = Window(wait_time=3)
+    window(tmp_path / "a.png", result)
+    window.close()
     ((seconds, image),) = shown
     assert seconds == 3 and len(result) > 0
     np.testing.assert_array_equal(image.get_array(), result.draw())

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from reppoints_plugin.engine.passes import run_in_passes
+from reppoints_plugin.inference.passes import run_in_passes
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+"""Which images `evaluate` scores, and what should be said about their scores."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mmengine.config import Config
+
+from ..config import data_setup
+from ..config.loading import apply_options
+from ..config.parts import coco_datasets
+from ..console import announce
+from ..data.check import check_data
+from ..data.classes import with_classes
+from ..data.layout import Layout
+from ..data.provenance import TrainedOn
+from ..data.sets import Split, for_scoring
+from ..errors import UserError
+from ..inference.detector import Detector
+
+
+def choose_split(
+    config: Config,
+    layout: Layout | None,
+    name: str | None,
+    record: TrainedOn,
+    options: Mapping[str, Any],
+) -> tuple[str, Split | None]:
+    """Find the split called `name`, and make the config's test loader and evaluator serve it.
+
+    Without a `layout`, it is one that the config names. There is no `Split` if that is a dataset
+    of the user's own class, or several datasets in one.
+    """
+    if layout is None:
+        name = name or ("test" if _has_own_test_set(config) else "val")
+        if not config.get(f"{name}_dataloader"):
+            raise UserError(f"The model names no {name} data to score. Give it with --data DIR.")
+        for part in ("dataloader", "evaluator"):
+            config[f"test_{part}"] = copy.deepcopy(config.get(f"{name}_{part}"))
+    config.test_dataloader = config.get("test_dataloader") or dict(dataset=dict(type="CocoDataset"))
+    config.test_evaluator = config.get("test_evaluator") or dict(type="CocoMetric")
+    apply_options(config, options)
+    data_setup.use_own_readers(config)
+    if layout is not None:
+        name, split = for_scoring(layout.splits, name, record)
+        data_setup.use_split(config, "test", split)
+        return name, split
+    datasets = coco_datasets(config, "test")
+    if len(datasets) != 1:
+        return str(name), None
+    labels, side = data_setup.read_dataset(datasets[0], "test"), datasets[0].get("part")
+    return str(name), for_scoring({"train": labels}, side, record)[1] if side else Split(labels)
+
+
+def _has_own_test_set(config: Config) -> bool:
+    """A run with no test split puts its validation split in that place."""
+    test, val = ((config.get(f"{role}_dataloader") or {}) for role in ("test", "val"))
+    return bool(test) and test.get("dataset") != val.get("dataset")
+
+
+def check_split(
+    config: Config, detector: Detector, name: str, split: Split, layout: Layout | None
+) -> Split:
+    """Give `split` the detector's classes, check it, and hand it to the config's test loader."""
+    labels = with_classes(with_classes(split.labels, detector.only), detector.classes)
+    split = replace(split, labels=labels)
+    notes, stride = layout.notes if layout else (), data_setup.finest_stride(config)
+    announce(check_data({name: split}, notes, detector.size, stride, detector.tile).summary())
+    data_setup.hand_over(config, "test", coco_datasets(config, "test")[0], split)
+    data_setup.use_classes(config, detector.classes)
+    return split
+
+
+def warnings_about(split: Split, detector: Detector, record: TrainedOn) -> list[str]:
+    """What makes the scores on `split` too high or too low."""
+    warnings = [record.warning(split.labels, split.part)]
+    most = int(split.labels.image_counts().max())
+    if not detector.tile and most > (detector.max_det or most):
+        warnings.append(
+            f"An image has {most} objects, but the model keeps at most {detector.max_det} "
+            "detections, which lowers its score. Raise that limit with --max-det."
+        )
+    return list(filter(None, warnings))

@@ -1,0 +1,103 @@
+"""Which images `train` learns from and validates on, and fitting the config to them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+
+from ..config import data_setup
+from ..config.parts import coco_datasets
+from ..config.size import input_size
+from ..console import announce
+from ..data.annotations import Annotations
+from ..data.check import check_data
+from ..data.classes import with_classes
+from ..data.layout import Layout
+from ..data.provenance import TrainedOn
+from ..data.sets import ROLES, Split, chosen_classes, for_training
+from ..errors import UserError
+from ..settings import detection_cap
+
+
+class Configured(NamedTuple):
+    """A `CocoDataset` of the config, by its role and its place there, with all of its labels."""
+
+    role: str
+    number: int
+    labels: Annotations
+
+
+def read_configured(config: Config) -> list[Configured]:
+    """Read the labels that the config itself names for training and validation."""
+    return [
+        Configured(role, number, data_setup.read_dataset(dataset, role))
+        for role in ("train", "val")
+        for number, dataset in enumerate(coco_datasets(config, role))
+    ]
+
+
+def fit_to_data(
+    config: Config,
+    layout: Layout | None,
+    configured: list[Configured],
+    wanted: Sequence[str] | None,
+    record: TrainedOn | None,
+    resuming: bool,
+) -> Sequence[str]:
+    """Check the data, hand it to the config's loaders, and give its classes.
+
+    With a `layout`, which `--data` gives, the model's classes and limits follow the data.
+
+    Args:
+        wanted: The classes that `--classes` names.
+        record: That of the checkpoint that training starts from or resumes.
+    """
+    data_setup.use_own_readers(config)
+    classes = data_setup.configured_classes(config, "train")
+    if not (layout or configured):  # a dataset of the user's own class is theirs to check
+        if wanted:
+            raise UserError("--classes needs --data, or a config with a CocoDataset.")
+        return classes or ()
+    first = layout.splits["train"] if layout else configured[0].labels
+    classes = classes if classes and wanted is None else chosen_classes(first, wanted)
+    if layout:
+        splits = for_training(layout.splits, classes, record, resuming)
+        for role in (role for role in ROLES if config.get(f"{role}_dataloader")):
+            data_setup.use_split(config, role, splits.get(role) or splits["val"])
+    else:
+        splits = _configured_splits(config, configured, classes, record, resuming)
+    stride, tile = data_setup.finest_stride(config), config.get("tile")
+    report = check_data(splits, layout.notes if layout else (), input_size(config), stride, tile)
+    announce(report.summary())
+    data_setup.use_classes(config, classes)
+    cap = detection_cap(report.most_objects) if layout else None
+    if layout or wanted:
+        data_setup.fit_model(config, len(classes), cap)
+    if cap:
+        data_setup.raise_scoring_cap(config, cap)
+        announce(
+            f"One image has {report.most_objects} objects, so up to {cap} detections are kept and "
+            "scored."
+        )
+    if record and not resuming and "val" in splits:
+        announce(record.warning(splits["val"].labels, splits["val"].part))
+    return classes
+
+
+def _configured_splits(
+    config: Config,
+    configured: list[Configured],
+    classes: Sequence[str],
+    record: TrainedOn | None,
+    resuming: bool,
+) -> dict[str, Split]:
+    """Hand each dataset its labels, or the side of their automatic split that it names."""
+    splits: dict[str, Split] = {}
+    for role, number, labels in configured:
+        dataset: Any = coco_datasets(config, role)[number]
+        split = Split(with_classes(labels, classes))
+        if dataset.get("part") in ("train", "val"):
+            split = for_training({"train": labels}, classes, record, resuming)[dataset["part"]]
+        data_setup.hand_over(config, role, dataset, split)
+        splits[f"{role} {number + 1}" if number else role] = split
+    return splits

@@ -1,0 +1,70 @@
+"""Bringing checkpoints of format 1, and those of mmdet 2 and 3, up to today's format.
+
+No other code needs to know how old a checkpoint is.
+"""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from mmdet.datasets import CocoDataset
+
+from ..config.data_setup import ann_file_of
+from ..config.parts import coco_datasets
+from ..config.settings import settings_of
+from ..config.upgrade import upgrade_config
+from ..data.provenance import DIGITS, TrainedOn
+from ..settings import Settings
+from .config_text import run_config
+from .published import published_name
+
+_MARK_OF_FORMAT_1 = 40  # digits for each training image; its pixels' hash comes first
+
+
+def settings_meta(settings: Settings) -> dict[str, Any]:
+    """How today's format stores settings in `meta`. The classes are where mmdet's tools look."""
+    meta = asdict(settings)
+    meta["dataset_meta"] = dict(classes=meta.pop("classes"))
+    return meta
+
+
+def migrate(path: Path, content: dict[str, Any]) -> None:
+    """Give the content of the file at `path` today's keys, settings and record, in place."""
+    meta = content["meta"]
+    content["state_dict"] = {_todays_key(key): v for key, v in content["state_dict"].items()}
+    config = run_config(path, meta)
+    upgrade_config(config)
+    settings = settings_of(config, _classes(path, meta))
+    meta |= settings_meta(replace(settings, score_thr=meta.get("score_thr")))
+    if meta.get("plain_config"):
+        meta["trained_on"] = asdict(_trained_on(meta, config))
+
+
+def _todays_key(key: Any) -> str:
+    """Drop the prefixes of wrappers, and move the offset layers of early DCN backbones."""
+    bare = str(key).replace("_orig_mod.", "").removeprefix("module.")
+    return bare.replace(".conv2_offset.", ".conv2.conv_offset.")
+
+
+def _classes(path: Path, meta: dict[str, Any]) -> tuple[str, ...]:
+    if published_name(path):
+        return CocoDataset.METAINFO["classes"]
+    described = meta.get("dataset_meta") or meta
+    names = described.get("classes") or described.get("CLASSES")
+    return tuple(names) if isinstance(names, list | tuple) else ()
+
+
+def _trained_on(meta: dict[str, Any], config: dict[str, Any]) -> TrainedOn:
+    """Format 1 stored no list of validation images, and at first no record of any images."""
+    dataset: dict[str, Any] = next(iter(coco_datasets(config, "train")), {})
+    is_divided = dataset.get("part") == "train"
+    if "trained_on" not in meta:
+        labels = str(ann_file_of(dataset)) if dataset else ""
+        return TrainedOn(split_by_name=is_divided, label_file=labels)
+    record = meta["trained_on"]
+    if is_divided and not record["split_by_name"]:
+        starts = range(0, len(record["seen"]), _MARK_OF_FORMAT_1)
+        record["not_held_out"] = "".join(record["seen"][i : i + DIGITS] for i in starts)
+        if (dataset.get("filter_cfg") or {}).get("filter_empty_gt"):
+            meta["validated_on"] = None  # the empty images that training left out now join them
+    return TrainedOn.read(record)

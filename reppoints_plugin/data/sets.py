@@ -1,0 +1,183 @@
+"""A command's data, read once: several sets as one, the chosen classes, and the automatic split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+from . import splits
+from .annotations import Annotations, ImageEntry, Objects
+from .classes import class_places, require_classes, with_classes
+from .labels import read_labels
+from .layout import Layout, read_layout
+from .notes import Note, listing
+from .provenance import TrainedOn, is_listed, list_images
+from .verify import facts_of
+
+ROLES = ("train", "val", "test")
+Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The images and labels of one split. The checks, the dataset and the metric share it."""
+
+    labels: Annotations
+    part: str | None = None  # 'train' or 'val', for a side of the automatic split
+    held_out: str = ""  # that split's validation images, as `list_images` gives them
+
+    def __deepcopy__(self, memo: Any) -> "Split":
+        return self  # It travels in configs, which mmengine copies often.
+
+    @property
+    def title(self) -> str:
+        return ", ".join(str(origin.ann_file) for origin in self.labels.origins)
+
+    def arguments(self) -> dict[str, Any]:
+        """Plain data from which `read_split` reads the same labels again."""
+        first, *others = (
+            dict(
+                ann_file=str(origin.ann_file),
+                image_dir=str(origin.image_dir),
+                label_format=origin.label_format,
+                subset=origin.subset,
+            )
+            for origin in self.labels.origins
+        )
+        return dict(first, more_labels=others, part=self.part)
+
+
+def read_sets(data: Paths, images: str | Path | None, label_format: str | None) -> Layout:
+    """Read what `--data` names. The splits of several sets are joined, role by role."""
+    roots = [data] if isinstance(data, str | Path) else list(data)
+    if not roots or len({Path(root).expanduser().resolve() for root in roots}) < len(roots):
+        raise UserError(f"--data is [{listing(list(map(str, roots)))}]. Give each set once.")
+    layouts = [read_layout(root, images, label_format) for root in roots]
+    parts = {role: [own.splits[role] for own in layouts if role in own.splits] for role in ROLES}
+    notes = [finding for layout in layouts for finding in layout.notes]
+    return Layout({role: join(own) for role, own in parts.items() if own}, notes)
+
+
+def join(parts: Sequence[Annotations]) -> Annotations:
+    """Several sets' labels as one. Classes are matched by name, which also becomes their id."""
+    if len(parts) == 1:
+        return parts[0]
+    classes: list[str] = []
+    images: list[ImageEntry] = []
+    objects = []
+    for number, part in enumerate(parts, start=1):
+        known = class_places(part.path, part.classes, classes)
+        classes += [name for name, place in zip(part.classes, known, strict=True) if place < 0]
+        places = np.array(class_places(part.path, part.classes, classes), dtype=np.int64)
+        own = part.objects
+        objects.append(own._replace(images=own.images + len(images), labels=places[own.labels]))
+        images += [image._replace(id=f"{number}/{image.id}") for image in part.images]
+    return replace(
+        parts[0],
+        classes=tuple(classes),
+        category_ids=tuple(classes),
+        images=tuple(images),
+        objects=Objects(*map(np.concatenate, zip(*objects, strict=True))),
+        notes=tuple(finding for part in parts for finding in part.notes),
+        paths=tuple(path for part in parts for path in part.paths),
+        origins=tuple(origin for part in parts for origin in part.origins),
+    )
+
+
+def chosen_classes(labels: Annotations, wanted: Sequence[str] | None) -> Sequence[str]:
+    """The classes that `--classes` names, as the labels spell them; without it, all of theirs."""
+    return (
+        labels.classes if wanted is None else require_classes(labels.path, wanted, labels.classes)
+    )
+
+
+def for_training(
+    found: Mapping[str, Annotations],
+    classes: Sequence[str],
+    record: TrainedOn | None = None,
+    resuming: bool = False,
+) -> dict[str, Split]:
+    """The splits with a model's `classes`. With no validation split, the training one is divided.
+
+    Args:
+        record: That of the checkpoint that training starts from.
+        resuming: Whether that checkpoint's own run goes on, and so keeps its split.
+    """
+    result = {role: Split(with_classes(labels, classes)) for role, labels in found.items()}
+    if "train" not in found or "val" in found:
+        return result
+    held_out = record.held_out_in(found["train"]) if record and resuming else None
+    return divide(result.pop("train").labels, held_out, record) | result
+
+
+def for_scoring(
+    found: Mapping[str, Annotations], name: str | None, record: TrainedOn | None
+) -> tuple[str, Split]:
+    """The split called `name`, or by default the test split, or else the validation split.
+
+    Labels with no validation split are scored whole, as 'all', unless they are those that the
+    model's run divided. Then its stored list of validation images is followed.
+    """
+    if name is None and "test" in found:
+        name = "test"
+    if name == "all" and len(found) == 1:
+        return name, Split(next(iter(found.values())))
+    if "train" in found and "val" not in found and name in (None, "train", "val"):
+        labels = found["train"]
+        held_out = record.held_out_in(labels) if record and record.divided(labels) else None
+        if name is None and held_out is None:
+            return "all", Split(labels)
+        return name or "val", divide(labels, held_out, record)[name or "val"]
+    if (name := name or "val") not in found:
+        files = listing(sorted({labels.path.name for labels in found.values()}))
+        names = [role for role in ROLES if role in found or (role == "val" and "train" in found)]
+        raise UserError(
+            f"{files}: there is no split {name!r}, only {', '.join(names)}. Change --split."
+        )
+    return name, Split(found[name])
+
+
+def divide(
+    labels: Annotations, held_out: np.ndarray | None = None, record: TrainedOn | None = None
+) -> dict[str, Split]:
+    """Both sides of the automatic split. `held_out` is its mask, if that is already decided.
+
+    A new split holds out no image that `record` has trained on.
+    """
+    notes: list[Note] = []
+    if held_out is None:
+        seen = frozenset(record.seen_in(labels) if record else ())
+        held_out, notes = splits.divide(labels, tuple(facts_of(labels.paths)), seen)
+    elif held_out.all() or not held_out.any():
+        raise UserError(
+            f"{labels.path}: these are not the images that the run divided into training and "
+            "validation. Give the run's own data, or start a new run with --weights."
+        )
+    labels = replace(labels, notes=(*labels.notes, *notes))
+    train, val = labels.select(~held_out), labels.select(held_out)
+    listed = list_images(val.paths)
+    return dict(train=Split(train, "train", listed), val=Split(val, "val", listed))
+
+
+def read_named(
+    ann_file: str | Path,
+    image_dir: str | Path | None = None,
+    label_format: str | None = None,
+    subset: str | None = None,
+    more_labels: Sequence[Mapping[str, Any]] = (),
+) -> Annotations:
+    """Read the labels that a dataset or a metric of a config names."""
+    first = read_labels(ann_file, image_dir, label_format, subset)
+    return join([first, *(read_labels(**other) for other in more_labels)])
+
+
+def side_of(labels: Annotations, part: str | None, held_out: str = "") -> Split:
+    """The side of the automatic split that a config names, or all of `labels` if it names none."""
+    if part not in (None, "train", "val"):
+        raise UserError(f"{labels.path}: part={part!r} is unknown. Use 'train', 'val' or None.")
+    if part is None:
+        return Split(labels)
+    return divide(labels, is_listed(held_out, labels.paths) if held_out else None)[part]
