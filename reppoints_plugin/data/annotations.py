@@ -29,7 +29,7 @@ class Objects(NamedTuple):
 
     images: np.ndarray  # (N,) indices into `Annotations.images`, ascending
     labels: np.ndarray  # (N,) indices into `Annotations.classes`
-    boxes: np.ndarray  # (N, 4), as (x1, y1, x2, y2) in pixels
+    boxes: np.ndarray  # in pixels: (N, 4) as (x1, y1, x2, y2), or (N, 8) as four corners
     areas: np.ndarray  # (N,) as stated, which in official COCO is the mask's; else the box's
     crowd: np.ndarray  # (N,) true for a region that is neither learned nor scored
 

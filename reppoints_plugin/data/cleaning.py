@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import geometry
 from ..errors import UserError
 from .annotations import Annotations, ImageEntry, Objects
 from .classes import tidy
-from .formats.base import Stated
+from .formats.base import ROTATED, Stated
 from .notes import Note, listing, note
 from .records import Id
 
@@ -18,7 +19,7 @@ from .records import Id
 _ROUNDING = 0.05
 
 
-def clean(path: Path, stated: Stated) -> Annotations:
+def clean(path: Path, stated: Stated, oriented: bool = False) -> Annotations:
     """Merge equal class names, mend or drop boxes, and put everything in a fixed order."""
     if not stated.images:
         raise UserError(f"{path}: it lists no images. Export the labels again.")
@@ -38,6 +39,9 @@ def clean(path: Path, stated: Stated) -> Annotations:
             f"{path}: the boxes look like 0-1 fractions of the image; the first has the corners "
             f"{sized[0].round(4).tolist()}. Multiply them by the image's size."
         )
+    if oriented:
+        objects = objects._replace(boxes=_least_rectangles(objects.boxes, stated.outlines))
+        stated = stated._replace(notes=[n for n in stated.notes if not n.what.endswith(ROTATED)])
     objects, box_notes = mend_boxes(objects, images)
 
     name_ranks = np.argsort(np.argsort(classes))
@@ -49,6 +53,18 @@ def clean(path: Path, stated: Stated) -> Annotations:
     notes += note("images labelled several times, kept apart", [n for n in uses if uses[n] > 1])
     notes += note("images with no stated size", [i.file_name for i in images if i.size is None])
     return Annotations(path, classes, ids, images, objects, (*stated.notes, *notes, *box_notes))
+
+
+def _least_rectangles(boxes: np.ndarray, outlines: dict[int, np.ndarray]) -> np.ndarray:
+    """Oriented boxes (N, 8): round its outline for a row that has one, or else the box itself."""
+    corners = geometry.to_corners(boxes)
+    for row, points in outlines.items():
+        corners[row] = (
+            points if len(points) == 4 else geometry.least_rectangle(points).reshape(4, 2)
+        )
+    # Rounding first takes away the noise of sines and cosines, so a right angle stays upright.
+    blocks = np.array_split(corners.round(9), len(corners) // 50_000 + 1)  # to bound the memory
+    return np.concatenate([geometry.enclose(block, oriented=True) for block in blocks])
 
 
 def _merge_classes(
@@ -70,13 +86,19 @@ def _merge_classes(
 
 
 def mend_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Objects, list[Note]]:
-    """Order each box's corners, clip it to its image, and drop it if nothing is left."""
+    """Order each box's corners, clip it to its image, and drop it if nothing is left.
+
+    An oriented box is not clipped, as its part in the image is no rectangle.
+    """
     limits = np.array([image.size or (math.inf, math.inf) for image in images])[objects.images]
-    start, end = objects.boxes[:, :2], objects.boxes[:, 2:]
+    start, end = np.hsplit(geometry.hulls(objects.boxes), 2)
     ordered = np.hstack([np.minimum(start, end), np.maximum(start, end)])
-    boxes = ordered.clip(0, np.tile(limits, 2))
-    box_areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    empty, kept = (start == end).any(axis=1), box_areas > 0
+    boxes = inside = ordered.clip(0, np.tile(limits, 2))
+    if geometry.is_oriented(objects.boxes):
+        boxes = ordered = objects.boxes
+    box_areas = geometry.areas(boxes)
+    empty = geometry.areas(ordered) == 0
+    kept = geometry.share_inside(boxes, inside) > 1e-9
     clipped = kept & (np.abs(boxes - ordered) > _ROUNDING).any(axis=1)
     areas = np.where(np.isfinite(objects.areas) & (objects.areas > 0), objects.areas, box_areas)
     areas = np.where(clipped, np.minimum(areas, box_areas), areas)

@@ -23,6 +23,7 @@ def read_labels(
     image_dir: str | Path | None = None,
     label_format: str | None = None,
     subset: str | None = None,
+    oriented: bool | None = False,
 ) -> Annotations:
     """The clean labels of the split that a config names.
 
@@ -32,6 +33,7 @@ def read_labels(
             file, whose `paths` are then empty.
         label_format: A key of `FORMATS`. By default it is recognised.
         subset: Which split to read, where `ann_file` holds several, as a data.yaml does.
+        oriented: Whether boxes are (N, 8) corners of rotated rectangles. None: as the format says.
     """
     path, images = Path(ann_file).absolute(), Path(image_dir).absolute() if image_dir else None
     if not os.path.exists(path):
@@ -42,7 +44,7 @@ def read_labels(
     if label_format is None or (images is None and label_format != "coco"):
         label_format, found_dir = _recognise(path, images, formats, subset)
         images = images or found_dir
-    source = Source(path, images or path.parent, subset)
+    source = Source(path, images or path.parent, subset, oriented)
     return read_source(label_format, source, locate=images is not None)[0]
 
 
@@ -51,9 +53,10 @@ def read_source(
 ) -> tuple[Annotations, list[str]]:
     """The clean labels, and the files that they come from. `locate` finds the images too."""
     stated = FORMATS[label_format].read(source)
-    path, image_dir, subset = source
+    path, image_dir, subset, oriented = source
     origin = Origin(path, image_dir, label_format, subset, stated.names_file, stated.split_file)
-    data = replace(clean(path, stated), origins=(origin,))
+    data = clean(path, stated, stated.oriented if oriented is None else oriented)
+    data = replace(data, origins=(origin,))
     if locate:
         paths = locate_images(image_dir, [image.file_name for image in data.images])
         data = replace(data, paths=tuple(paths))

@@ -7,13 +7,14 @@ source for each split and one format, or refuses. Then it accounts for the files
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
+from ..geometry import hulls, is_oriented
 from .annotations import Annotations
 from .folder import Folder
 from .formats import FORMATS
@@ -41,13 +42,17 @@ class _Reading(NamedTuple):
 
 
 def read_layout(
-    root: str | Path, images: str | Path | None = None, label_format: str | None = None
+    root: str | Path,
+    images: str | Path | None = None,
+    label_format: str | None = None,
+    oriented: bool | None = None,
 ) -> Layout:
     """Read the data set in the folder `root`, or in one label file.
 
     Args:
         images: Where the images are, if they cannot be found from the labels.
         label_format: The key in `FORMATS` to read, where `root` holds several formats.
+        oriented: Whether boxes are (N, 8) corners of rotated rectangles. None: as the format says.
     """
     given = Path(root).expanduser().resolve()
     if not given.exists():
@@ -60,15 +65,15 @@ def read_layout(
     found = {name: own for name in formats if (own := FORMATS[name].find(folder))}
     if not found:
         raise _no_labels(folder, formats)
-    splits, files, passed_over, notes = _one_format(folder, found)
+    splits, files, passed_over, notes = _one_format(folder, found, oriented)
     used = [*files, *(path for data in splits.values() for path in data.paths)]
     return Layout(splits, notes + unused_files(folder, used, passed_over))
 
 
-def _one_format(folder: Folder, found: dict[str, list[Found]]) -> _Reading:
+def _one_format(folder: Folder, found: dict[str, list[Found]], oriented: bool | None) -> _Reading:
     """Of formats that hold the same boxes, the one with the most splits."""
     if len(found) == 1:
-        return _read_format(folder, *found.popitem())
+        return _read_format(folder, *found.popitem(), oriented)
     places = (
         f"{FORMATS[name].TITLE} in {listing([_title(folder, f.source) for f in own], 3)}"
         for name, own in found.items()
@@ -76,7 +81,7 @@ def _one_format(folder: Folder, found: dict[str, list[Found]]) -> _Reading:
     holds = f"{folder.root} holds labels as {' and as '.join(places)}"
     fix = f"Choose one with --label-format {' or '.join(found)}."
     try:
-        readings = [_read_format(folder, name, own) for name, own in found.items()]
+        readings = [_read_format(folder, name, own, oriented) for name, own in found.items()]
     except UserError as error:  # The format that can be read may be the older one.
         raise UserError(f"{error}\n{holds}. {fix}") from None
 
@@ -90,9 +95,17 @@ def _one_format(folder: Folder, found: dict[str, list[Found]]) -> _Reading:
     return readings[best]
 
 
-def _read_format(folder: Folder, label_format: str, found: list[Found]) -> _Reading:
-    read = cache(partial(read_source, label_format))
+def _read_format(
+    folder: Folder, label_format: str, found: list[Found], oriented: bool | None
+) -> _Reading:
+    @cache
+    def read(source: Source) -> tuple[Annotations, list[str]]:
+        return read_source(label_format, source._replace(oriented=oriented))
+
     sources, unnamed = _one_source_each(folder, found, lambda source: read(source)[0])
+    kinds = [is_oriented(read(source)[0].objects.boxes) for source in sources.values()]
+    if len(set(kinds)) > 1:  # All splits follow the first, which is the training split if any is.
+        return _read_format(folder, label_format, found, kinds[0])
     # Tools that need every list are often given the same one for each.
     repeats = [
         role
@@ -151,7 +164,7 @@ def _boxes_by_image(reading: _Reading) -> dict[str, dict[str | None, list[np.nda
     for data in reading.splits.values():
         for image, label, box, _, crowd in zip(*data.objects, strict=True):
             name = None if crowd else data.classes[label]
-            boxes[os.path.basename(data.paths[image])][name].append(box)
+            boxes[os.path.basename(data.paths[image])][name].append(hulls(box))
     return boxes
 
 
@@ -250,7 +263,7 @@ class Split(NamedTuple):
 
 def find_layout(root: str | Path, images: str | Path | None = None) -> dict[str, Split]:
     """Where the splits of `read_layout` are. Training data without validation data is divided."""
-    layout, splits = read_layout(root, images), {}
+    layout, splits = read_layout(root, images, oriented=False), {}
     for role, data in layout.splits.items():
         ann_file, image_dir, label_format, subset, _, _ = data.origins[0]
         splits[role] = Split(ann_file, image_dir, None, label_format, subset, (), (*layout.notes,))

@@ -64,8 +64,12 @@ def _is_visible(name: str) -> bool:
 
 def _is_our_set(folder: str) -> bool:
     # A ledger stays when a person corrects the labels, so the set is known after that too.
-    ledgers = (Path(folder, f, f".reppoints-{o}") for f in ("", "annotations") for o in _SET_OWNERS)
-    return os.path.isdir(os.path.join(folder, "images")) and any(map(os.path.exists, ledgers))
+    places = ("", "annotations") if os.path.isdir(os.path.join(folder, "images")) else ()
+    return any(
+        os.path.exists(os.path.join(folder, place, f".reppoints-{owner}"))
+        for place in (*places, "train/labelTxt")
+        for owner in _SET_OWNERS
+    )
 
 
 class ImageIndex:

@@ -10,7 +10,7 @@ from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import atomic_write
 
 ROBOFLOW = "_annotations.coco.json"
-PER_IMAGE = {"voc": ".xml", "labelme": ".json", "yolo": ".txt"}
+PER_IMAGE = {"voc": ".xml", "labelme": ".json", "yolo": ".txt", "dota": ".txt"}
 
 
 def places(root):
@@ -151,7 +151,7 @@ def test_images_are_found_beside_a_given_files_folder_but_never_in_another_split
 def test_images_above_a_given_folder_are_not_read(tmp_path, label_format):
     write_images(tmp_path / "images")
     WRITERS[label_format](tmp_path / "annotations")
-    if label_format == "yolo":
+    if label_format in ("yolo", "dota"):
         with pytest.raises(UserError, match="--images DIR"):
             read_layout(tmp_path / "annotations")
     else:

@@ -61,6 +61,15 @@ def yolo_text(name, label, x):
     return f"{label} {(x + 5) / WIDTH} 0.5 0.25 0.5\n"
 
 
+def obb_text(name, label, x):
+    left, right = x / WIDTH, (x + 10) / WIDTH
+    return f"{label} {left} 0.25 {right} 0.25 {right} 0.75 {left} 0.75\n"
+
+
+def dota_text(name, label, x):
+    return f"gsd:0.5\n{x} 5 {x + 10} 5 {x + 10} 15 {x} 15 {CLASSES[label]} 0\n"
+
+
 def data_yaml(entry, splits):
     lines = [f"{split}: {entry.format(split)}" for split in splits]
     return {"data.yaml": "\n".join([*lines, "names: [cat, dog]"])}
@@ -101,6 +110,9 @@ LAYOUTS = {
         lambda splits: names(splits) | lists("{}.txt", "data/obj_{}_data/{}.png", splits),
     ),
     "labelImg YOLO": ("{}", "{}/*.txt", yolo_text, names),
+    "YOLO-OBB": ("images/{}", "labels/{}/*.txt", obb_text, partial(data_yaml, "images/{}")),
+    "DOTA": ("{}/images", "{}/labelTxt/*.txt", dota_text, None),
+    "mmrotate's DOTA": ("{}/images", "{}/annfiles/*.txt", dota_text, None),
     "YOLO folders": ("images/{}", "labels/{}/*.txt", yolo_text, names),
 }
 

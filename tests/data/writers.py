@@ -24,6 +24,13 @@ def yolo_lines(name):
     )
 
 
+def dota_lines(name):
+    return "".join(
+        f"{x1} {y1} {x2} {y1} {x2} {y2} {x1} {y2} {CLASSES[label]} 0\n"
+        for label, (x1, y1, x2, y2) in TARGETS[name]
+    )
+
+
 def voc_object(name, box, more=""):
     tags = "".join(
         f"<{t}>{v}</{t}>" for t, v in zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
@@ -88,6 +95,7 @@ WRITERS = {
     "voc": lambda folder: write_each(folder, ".xml", voc_file),
     "labelme": lambda folder: write_each(folder, ".json", labelme_file),
     "yolo": write_yolo,
+    "dota": lambda folder: write_each(folder, ".txt", dota_lines),
 }
 
 
@@ -97,7 +105,7 @@ def write_set(folder, label_format):
 
 
 def read_split(root, split="train", classes=None, **options):
-    return with_classes(read_layout(root, **options).splits[split], classes)
+    return with_classes(read_layout(root, oriented=False, **options).splits[split], classes)
 
 
 def unused(root, **options):

@@ -14,10 +14,11 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ...errors import UserError
 from ..annotations import ImageEntry, Objects
+from ..boxes import Outline
 from ..notes import Note, note
 from ..records import Id, id_order, to_number
 
-ROTATED = "rotated boxes replaced by their upright hulls"
+ROTATED = "rotated boxes replaced by their upright hulls (--oriented keeps their angles)"
 DIFFICULT = "difficult objects, neither learned nor scored"
 MAX_COORDINATE = 1e9
 
@@ -28,6 +29,7 @@ class Source(NamedTuple):
     path: Path  # a file, or a folder with a file for each image
     image_dir: Path
     subset: str | None = None  # which split, where `path` holds several
+    oriented: bool | None = None  # whether shapes give rotated boxes; None is as the format says
 
 
 class Found(NamedTuple):
@@ -44,14 +46,19 @@ class Stated(NamedTuple):
     objects: Objects  # in any order; an area that is not stated is NaN
     notes: list[Note]
     files: list[str]  # that the labels were read from
+    # For the rows of `objects` that are not upright boxes, points (K, 2) that enclose the shape.
+    outlines: dict[int, np.ndarray]
+    oriented: bool = False  # whether the format is one for rotated boxes
     names_file: Path | None = None  # as in `Origin`
     split_file: Path | None = None
 
 
 class Collector:
-    """Gathers labels one image at a time."""
+    """Gathers labels one image at a time. Long outlines are kept only if `oriented` is true."""
 
-    def __init__(self) -> None:
+    def __init__(self, oriented: bool | None = None) -> None:
+        self.oriented = oriented
+        self._outlines: dict[int, np.ndarray] = {}
         self.images: list[ImageEntry] = []
         self._categories: list[Id] = []
         self._rows = array("d")  # For each object: its image, its box, and whether it is ignored.
@@ -61,8 +68,15 @@ class Collector:
         """Start an image. Its id is `key`, or else its name."""
         self.images.append(ImageEntry(key or file_name, file_name, size))
 
-    def add_box(self, category: Id, box: Sequence[float], ignored: bool = False) -> None:
-        """Give the last image an object, as (x1, y1, x2, y2) in pixels."""
+    def add_box(
+        self, category: Id, box: Sequence[float], ignored: bool = False, outline: Outline = ()
+    ) -> None:
+        """Give the last image an object, as (x1, y1, x2, y2) in pixels.
+
+        For any shape but an upright box, `outline` is its x, y points and `box` is their hull.
+        """
+        if len(outline) and (self.oriented or np.size(outline) == 8):
+            self._outlines[len(self._categories)] = np.reshape(outline, (-1, 2))
         self._categories.append(category)
         self._rows.extend((len(self.images) - 1, *box, ignored))
 
@@ -83,7 +97,7 @@ class Collector:
             crowd=rows[:, 5] != 0,
         )
         notes = [found for what, cases in self._cases.items() for found in note(what, cases)]
-        return Stated(self.images, list(categories), objects, notes, list(files))
+        return Stated(self.images, list(categories), objects, notes, list(files), self._outlines)
 
 
 def read_bytes(path: str | Path) -> bytes:

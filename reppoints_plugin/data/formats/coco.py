@@ -4,15 +4,18 @@ import json
 import math
 import os
 import re
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pycocotools import mask as masks
 
 from ...errors import UserError
+from ...geometry import least_rectangle
 from ..annotations import ImageEntry, Objects
-from ..boxes import hull, rotated_hull
+from ..boxes import hull, mask_outline, rotated_corners, rotated_hull
 from ..classes import tidy
 from ..folder import Folder, role_of
 from ..notes import Note, note
@@ -53,7 +56,7 @@ def find(folder: Folder) -> list[Found]:
 
 def read(source: Source) -> Stated:
     path = source.path
-    content = base.read_json(path, _mask_as_box)
+    content = base.read_json(path, _keep_rectangle if source.oriented else _mask_as_box)
     if not isinstance(content, dict) or "images" not in content:
         raise UserError(
             f"{path}: not COCO JSON, which is one object with 'images', 'annotations' and "
@@ -64,8 +67,9 @@ def read(source: Source) -> Stated:
     categories, labels, category_notes = _read_categories(
         _Section(path, content, "categories"), annotations
     )
-    objects, object_notes = _read_objects(annotations, images, labels)
-    return Stated(images, categories, objects, notes + category_notes + object_notes, [str(path)])
+    objects, outlines, object_notes = _read_objects(annotations, images, labels)
+    notes += category_notes + object_notes
+    return Stated(images, categories, objects, notes, [str(path)], outlines)
 
 
 def images_with_plain_boxes(path: Path) -> set[str]:
@@ -167,7 +171,7 @@ def _read_categories(
 
 def _read_objects(
     section: _Section, images: list[ImageEntry], labels: np.ndarray
-) -> tuple[Objects, list[Note]]:
+) -> tuple[Objects, dict[int, np.ndarray], list[Note]]:
     records = section.records
     indices = {id_key(image.id): index for index, image in enumerate(images)}
     image_inds = np.array([indices.get(id_key(r.get("image_id")), -1) for r in records], np.int64)
@@ -189,7 +193,14 @@ def _read_objects(
     degrees = np.array([to_number(_attributes(record).get("rotation") or 0) for record in records])
     rotated = np.isfinite(degrees) & (degrees != 0)
     for row in np.flatnonzero(rotated):
+        records[row]["outline"] = rotated_corners(boxes[row], degrees[row])
         boxes[row] = rotated_hull(boxes[row], degrees[row])
+    section.require_all(["bad_mask" not in r for r in records], "segmentation", "a polygon or mask")
+    kept = enumerate(record.get("outline") for record in compress(records, listed))
+    outlines = {row: outline for row, outline in kept if isinstance(outline, np.ndarray)}
+    # Converters store rotated boxes as polygons of four points.
+    if all("tilted" in record for record in records):
+        rotated |= np.array([record["tilted"] is True for record in records], dtype=bool)
 
     crowd = _read_flags(section, "iscrowd")
     # CVAT, whose annotations have 'attributes', sets iscrowd on whatever is painted with a brush.
@@ -207,7 +218,7 @@ def _read_objects(
         ("boxes taken from their masks", np.array(["from_mask" in r for r in records], dtype=bool)),
     ):
         notes += note(what, [images[index].file_name for index in image_inds[mask & listed]])
-    return Objects(image_inds, labels, boxes, areas, crowd).take(listed), notes
+    return Objects(image_inds, labels, boxes, areas, crowd).take(listed), outlines, notes
 
 
 def _attributes(record: Record) -> Record:
@@ -228,12 +239,35 @@ def _mask_as_box(record: Record) -> Record:
         return record
     if isinstance(mask, dict):
         record["painted"] = True
+    elif isinstance(mask, list) and isinstance(mask[0], list) and len(mask[0]) == 8:
+        record["tilted"] = mask[0][0] not in mask[0][2::2]
     if record.get("bbox") in (None, [], [0, 0, 0, 0]):
         try:
-            record["bbox"] = _rle_box(mask) if isinstance(mask, dict) else _polygon_box(mask)
+            is_code = isinstance(mask, dict)
+            record["bbox"] = masks.toBbox(_rle(mask)).tolist() if is_code else _polygon_box(mask)
             record["from_mask"] = True
         except (TypeError, ValueError, KeyError, OverflowError):
             pass  # The reader reports the missing box, and can say where it is.
+    return record
+
+
+def _keep_rectangle(record: Record) -> Record:
+    """As `_mask_as_box`, but keep the corners of each mask's least rectangle."""
+    mask, record = record.get("segmentation"), _mask_as_box(record)
+    if mask:
+        try:
+            if isinstance(mask, dict):
+                points = mask_outline(masks.decode(_rle(mask)))
+            else:
+                points = np.hstack(mask).astype(float).reshape(-1, 2)
+            if not (np.abs(points) < base.MAX_COORDINATE).all():
+                raise ValueError("not coordinates")
+            if len(points) > 4:  # Only the corners are kept, to save memory.
+                points = least_rectangle(points).reshape(4, 2)
+            if len(points) > 2:
+                record["outline"] = points
+        except (TypeError, ValueError, KeyError, OverflowError, MemoryError):
+            record.update(segmentation=mask, bad_mask=True)
     return record
 
 
@@ -242,9 +276,8 @@ def _polygon_box(polygons: Any) -> list[float]:
     return [x1, y1, x2 - x1, y2 - y1]
 
 
-def _rle_box(mask: Record) -> list[float]:
-    from pycocotools import mask as masks
-
+def _rle(mask: Record) -> Any:
+    """A run-length code in the compressed form that pycocotools works on."""
     (height, width), counts = map(int, mask["size"]), mask["counts"]
     # pycocotools' C code divides by the height, and reads past a text that ends inside a number.
     if min(height, width) < 1 or (
@@ -252,9 +285,7 @@ def _rle_box(mask: Record) -> list[float]:
     ):
         raise ValueError("not a run-length code")
     code: Any = {"size": [height, width], "counts": counts}
-    return masks.toBbox(
-        code if isinstance(counts, str) else masks.frPyObjects(code, height, width)
-    ).tolist()
+    return code if isinstance(counts, str) else masks.frPyObjects(code, height, width)
 
 
 def refuse_other_forms(

@@ -5,8 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from ...errors import UserError
-from ..boxes import Box, around, hull, rotated_hull
+from ..boxes import Box, Outline, around, hull, mask_outline, rotated_corners, rotated_hull
 from ..folder import Folder, role_of
 from . import base
 from .base import Collector, Found, Source, Stated, number
@@ -31,7 +33,7 @@ def find(folder: Folder) -> list[Found]:
 
 
 def read(source: Source) -> Stated:
-    path, labels = source.path, Collector()
+    path, labels = source.path, Collector(source.oriented)
     document = base.read_xml(path)
     # Numbered from 1 in the task's order, as in CVAT's COCO export.
     ids: dict[str, int] = {}
@@ -52,13 +54,14 @@ def read(source: Source) -> Stated:
             where = f"a <{shape.tag}> in {_name(image)}"
             if not (name := shape.get("label", "").strip()):
                 raise UserError(f"{path}: {where} has no label. Give it its class.")
-            box = _box(path, where, shape)
+            box, outline = _shape(path, where, shape, bool(source.oriented))
             if degrees := number(path, f"the rotation of {where}", shape.get("rotation", 0)):
+                outline = rotated_corners(box, degrees)
                 box = rotated_hull(box, degrees, ellipse=shape.tag == "ellipse")
                 labels.count(base.ROTATED)
             if name not in ids:
                 ids[name] = max(ids.values(), default=0) + 1
-            labels.add_box(ids[name], box)
+            labels.add_box(ids[name], box, outline=outline)
     return labels.stated([str(path)], [(key, name) for name, key in ids.items()])
 
 
@@ -66,21 +69,31 @@ def _name(image: Element) -> str:
     return base.image_name(image.get("name", ""))
 
 
-def _box(path: Path, where: str, shape: Element) -> Box:
+def _shape(path: Path, where: str, shape: Element, read_masks: bool) -> tuple[Box, Outline]:
     def numbers(*keys: str) -> list[float]:
         return [number(path, f"{key} of {where}", shape.get(key)) for key in keys]
 
     if shape.tag == "box":
         x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-        return x1, y1, x2, y2
+        return (x1, y1, x2, y2), ()
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-        return around(x, y, 2 * radius_x, 2 * radius_y)
+        return around(x, y, 2 * radius_x, 2 * radius_y), ()
     if shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
-        return left, top, left + width, top + height
+        box = left, top, left + width, top + height
+        if not read_masks:
+            return box, ()
+        # The runs go along the rows of the box, and the first is of background.
+        runs = [number(path, f"a run of {where}", run) for run in shape.get("rle", "").split(",")]
+        try:
+            mask = np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, dtype=int))
+            return box, mask_outline(mask.reshape(int(height), int(width)), left, top)
+        except ValueError:
+            raise UserError(f"{path}: the runs of {where} do not fill it. Draw it again.") from None
     points = (point.partition(",") for point in shape.get("points", "").split(";"))
-    return hull([number(path, f"a point of {where}", v) for x, _, y in points for v in (x, y)])
+    outline = [number(path, f"a point of {where}", v) for x, _, y in points for v in (x, y)]
+    return hull(outline), outline
 
 
 def _images(path: Path, document: Element) -> list[Element]:

@@ -2,17 +2,21 @@
 
 import base64
 import hashlib
+import io
 import math
 import os
 import re
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from platformdirs import user_cache_path
 
 from ...errors import UserError
 from ...files import atomic_write
-from ..boxes import around, hull
+from ...geometry import to_corners
+from ..boxes import around, hull, mask_outline
 from ..folder import Folder
 from ..paths import relative
 from ..records import to_flag
@@ -22,7 +26,7 @@ from .per_image import ImageFinder, find_folders, label_files
 
 TITLE = "LabelMe"
 _COCO_KEYS = {"images", "annotations", "categories"}
-_ROTATED = ("oriented_rectangle", "rotation")
+_ROTATED = ("oriented_rectangle", "rotation", "quadrilateral")
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", *_ROTATED)
 
 
@@ -36,7 +40,7 @@ def is_labelme(file: str) -> bool:
 
 
 def read(source: Source) -> Stated:
-    labels, used = Collector(), []
+    labels, used = Collector(source.oriented), []
     finder = ImageFinder(label_files(source, ".json", is_labelme), source.image_dir)
     for file in finder.files:
         content = base.read_json(file)
@@ -88,6 +92,10 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
                 points = list(around(points[0], points[1], diameter, diameter))
             elif kind in _ROTATED:
                 labels.count(base.ROTATED)
+            if kind == "mask" and labels.oriented:
+                points = _mask_points(file, position, shape.get("mask"), points)
+            elif kind in ("rectangle", "circle", "mask"):
+                points = to_corners(np.array(hull(points))).ravel().tolist()
             difficult = bool(to_flag(shape.get("difficult")))
             group = position if shape.get("group_id") is None else str(shape["group_id"])
             key = str(label).strip(), group, difficult
@@ -97,7 +105,7 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
     for (name, _, difficult), points in pieces.items():
         if difficult:
             labels.count(base.DIFFICULT)
-        labels.add_box(name, hull(points), difficult)
+        labels.add_box(name, hull(points), difficult, points)
 
 
 def _points(file: str, position: int, points: Any) -> list[float]:
@@ -106,3 +114,15 @@ def _points(file: str, position: int, points: Any) -> list[float]:
     if not is_list or not all(isinstance(point, list) and len(point) == 2 for point in points):
         raise UserError(f"{file}: {field} is not a list of two or more [x, y]. Draw it again.")
     return [base.number(file, f"a value in {field}", value) for point in points for value in point]
+
+
+def _mask_points(file: str, position: int, encoded: Any, box: list[float]) -> list[float]:
+    """The outline of a mask, which is stored as a picture that starts at its box's first corner."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(encoded))) as picture:
+            outline = mask_outline(np.array(picture.convert("L")) > 0, int(box[0]), int(box[1]))
+    except (OSError, TypeError, ValueError):
+        raise UserError(
+            f"{file}: 'mask' of shapes[{position}] is damaged. Draw it again."
+        ) from None
+    return outline.ravel().tolist() or box[:2]

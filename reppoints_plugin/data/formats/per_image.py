@@ -14,7 +14,7 @@ from .base import Found, Source, image_name, read_bytes
 NO_ROLE = "other"  # as a subset: the folders whose names spell no split
 # The usual places of a label folder's images are, in this order: the same path with one of
 # these names in place of the other, the folder itself, and `images` inside it.
-LABEL_FOLDERS = ("labels", "annotations", "labeltxt")
+LABEL_FOLDERS = ("labels", "annotations", "labeltxt", "annfiles")
 IMAGE_FOLDERS = ("images", "JPEGImages")
 
 ByFolder = dict[str, list[str]]
@@ -108,6 +108,19 @@ class ImageFinder:
                 "Move the wrong one away."
             )
         return image if first == file else None
+
+
+def pair_folders(source: Source, labels: ByFolder) -> dict[str, str]:
+    """The images that have a text file, each with that file."""
+    finder = ImageFinder(labels, source.image_dir)
+    for file in finder.files:
+        finder.find(file)
+    if not finder.label_of:
+        raise UserError(
+            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
+            "Give the images' folder with --images DIR."
+        )
+    return finder.label_of
 
 
 def _image_folders(labels: ByFolder, index: ImageIndex, top: Path) -> ByFolder:

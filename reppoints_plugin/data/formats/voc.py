@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...errors import UserError
-from ..boxes import Box, around, rotated_hull
+from ..boxes import Box, around, rotated_corners, rotated_hull
 from ..folder import SPELLINGS, Folder, role_of
 from ..paths import relative
 from ..records import to_flag
@@ -82,13 +82,14 @@ def _add_object(labels: Collector, file: str, item: Element, origin: int) -> Non
         box = x1 - origin, y1 - origin, x2 - origin, y2 - origin
         rotation = item.findtext("attributes/attribute[name='rotation']/value")  # CVAT
         degrees = number(file, f"the rotation of {name!r}", rotation or 0)
+    corners = rotated_corners(box, degrees) if degrees else ()
     if degrees:
         box = rotated_hull(box, degrees)
         labels.count(base.ROTATED)
     difficult = bool(to_flag(item.findtext("difficult")))
     if difficult:
         labels.count(base.DIFFICULT)
-    labels.add_box(name, box, difficult)
+    labels.add_box(name, box, difficult, corners)
 
 
 def _is_voc(file: str) -> bool:

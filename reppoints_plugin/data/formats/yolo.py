@@ -10,17 +10,19 @@ The splits come from the first of these that a set has:
 import math
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from ... import geometry
 from ...errors import UserError
 from ..boxes import around, hull
 from ..folder import Folder, role_of
 from ..notes import note
 from ..paths import is_image, relative, stem_of, suffix_of, walk_files
 from ..verify import facts_of
-from . import base, per_image, yolo_index
+from . import base, dota, per_image, yolo_index
 from .base import Collector, Found, Source, Stated
 from .yolo_index import YAML, ClassNames
 
@@ -28,6 +30,7 @@ TITLE = "YOLO"
 _LINE = re.compile(r"^[ \t]*[^\s,;]+([ \t,;]+[-\d.][-\d.eE]*){4}", re.MULTILINE)
 # Where the labels lie, below their data.yaml or list, in a set that was exported without images.
 _EXPORTED = re.compile(r"((train|val|valid|test)/)?labels/|obj_\w+/")
+_ANY_SIZE = 1000, 1000  # for an image that cannot be read, which the checks report later
 
 
 def find(folder: Folder) -> list[Found]:
@@ -40,7 +43,8 @@ def find(folder: Folder) -> list[Found]:
     texts = folder.ending(".txt")
     if folder.given.is_file():
         return _find_lists(folder, texts)
-    found = per_image.find_folders(folder, texts, labels_an_image)
+    own = _without_dota(per_image.by_folder(texts, bool)).values()
+    found = per_image.find_folders(folder, list(chain(*own)), labels_an_image)
     lists = [text for text in texts if not folder.index.named(stem_of(text))]
     if found and (listed := _find_lists(folder, [f for f in lists if role_of(stem_of(f))])):
         return listed
@@ -86,6 +90,10 @@ def _find_lists(folder: Folder, files: list[str]) -> list[Found]:
     return found
 
 
+def _without_dota(folders: per_image.ByFolder) -> per_image.ByFolder:
+    return {name: files for name, files in folders.items() if not dota.is_dota(files)}
+
+
 def _is_labels(file: str) -> bool:
     start = base.start_of(file)
     return not start.strip() or bool(_LINE.search(start))
@@ -103,10 +111,11 @@ def _set_folder(source: Source) -> Path:
 
 
 def read(source: Source) -> Stated:
-    labels = Collector()
+    labels = Collector(source.oriented)
     lists: list[str] = []
     if source.path.is_dir():
-        pairs = _pair_folders(source)
+        own = _without_dota(per_image.label_files(source, ".txt", _is_labels))
+        pairs = per_image.pair_folders(source, own)
     else:
         if suffix_of(source.path.name) in YAML:
             split = source.subset or "train"
@@ -124,12 +133,11 @@ def read(source: Source) -> Stated:
         size = (fact.width, fact.height) if fact else None
         labels.add_image(relative(image, source.image_dir), size)
         if file:
-            _add_lines(labels, file, names)
+            _add_lines(labels, file, names, size or _ANY_SIZE)
         else:
             labels.count("images with no label file, used as background")
     stated = labels.stated([*names.files, *lists, *files], list(names.names.items()))
-    # An image that cannot be read is reported by whatever needs its pixels.
-    sizes = np.array([image.size or (1000, 1000) for image in stated.images]).reshape(-1, 2)
+    sizes = np.array([image.size or _ANY_SIZE for image in stated.images]).reshape(-1, 2)
     boxes = stated.objects.boxes
     # Fractions are stored rounded. Hundredths of a pixel give back the box that was drawn.
     boxes[:] = (boxes * np.tile(sizes, 2)[stated.objects.images]).round(2)
@@ -137,21 +145,23 @@ def read(source: Source) -> Stated:
         what = "classes named by their numbers, as there is no data.yaml, classes.txt or obj.names"
         stated.notes.extend(note(what, [name for _, name in stated.categories]))
     names_file = next((Path(f) for f in names.files if f != str(source.path)), None)
-    return stated._replace(names_file=names_file, split_file=next(map(Path, lists), None))
+    stated = stated._replace(names_file=names_file, split_file=next(map(Path, lists), None))
+    if source.oriented is not None or not _is_obb(stated):
+        return stated
+    if len(stated.outlines) < len(boxes):  # Other polygons were not kept, to save memory.
+        stated = read(source._replace(oriented=True))
+    return stated._replace(oriented=True)
 
 
-def _pair_folders(source: Source) -> dict[str, str]:
-    """The images that have a label file, each with that file."""
-    files = per_image.label_files(source, ".txt", _is_labels)
-    finder = per_image.ImageFinder(files, source.image_dir)
-    for file in finder.files:
-        finder.find(file)
-    if not finder.label_of:
-        raise UserError(
-            f"{source.path}: no image in {source.image_dir} has the name of a label file. "
-            "Give the images' folder with --images DIR."
-        )
-    return finder.label_of
+def _is_obb(stated: Stated) -> bool:
+    """Whether most objects have four corners and are nearly rectangles, as few polygons are."""
+    quadrilaterals = np.array(list(stated.outlines.values())).reshape(-1, 4, 2)
+    # Sorted round their centres, corners in any order give the outline.
+    x, y = (quadrilaterals - quadrilaterals.mean(axis=1, keepdims=True)).T
+    outlines = np.take_along_axis(quadrilaterals, np.arctan2(y, x).T.argsort()[..., None], axis=1)
+    rectangles = geometry.enclose(quadrilaterals, oriented=True)
+    filled = geometry.areas(outlines.reshape(-1, 8)) >= 0.85 * geometry.areas(rectangles)
+    return filled.sum() > len(stated.objects.boxes) / 2
 
 
 def _pair_listed(source: Source, images: list[str]) -> dict[str, str]:
@@ -177,23 +187,26 @@ def _label_of(image: str) -> str:
     return next(filter(os.path.isfile, (mirrored, beside)), "")
 
 
-def _add_lines(labels: Collector, file: str, names: ClassNames) -> None:
+def _add_lines(labels: Collector, file: str, names: ClassNames, size: tuple[int, int]) -> None:
     for row, line in enumerate(base.read_text(file).splitlines(), 1):
         if not (fields := line.split()):
             continue
         try:
-            label, box = _parse(fields[:5] if names.keypoints else fields, names)
+            label, values = _parse(fields[:5] if names.keypoints else fields, names)
         except ValueError as cause:
             raise UserError(f"{file}: line {row}, {line.strip()[:80]!r}, {cause}.") from None
         if len(fields) == 6:
             labels.count("lines with a sixth value, such as a score, that is not used")
-        elif len(fields) > 6 and not names.keypoints:
-            labels.count("polygons and rotated boxes replaced by their upright hulls")
-        labels.add_box(label, box)
+        if len(values) == 4:
+            labels.add_box(label, around(*values))
+        else:
+            labels.count(f"polygons and {base.ROTATED}")
+            outline = (np.reshape(values, (-1, 2)) * size).round(2)
+            labels.add_box(label, hull(values), outline=outline)
 
 
-def _parse(fields: list[str], names: ClassNames) -> tuple[int, tuple[float, ...]]:
-    """A line's class, and its box in fractions. A ValueError says what is wrong with it."""
+def _parse(fields: list[str], names: ClassNames) -> tuple[int, list[float]]:
+    """A line's class, and its coordinates. A ValueError says what is wrong with it."""
     try:
         label, *values = map(float, fields[:5] if len(fields) == 6 else fields)
     except ValueError:
@@ -213,4 +226,4 @@ def _parse(fields: list[str], names: ClassNames) -> tuple[int, tuple[float, ...]
             f"has class {label:.0f}, but {names.files[0]} names {known}. "
             "Add the class there, or count classes from 0"
         )
-    return int(label), around(*values) if len(values) == 4 else hull(values)
+    return int(label), values

@@ -7,6 +7,7 @@ import torch
 from data.exports import CLASSES, TARGETS, targets, write_images
 from data.writers import WRITERS, put, read_split, unused, write_each, write_set
 
+from reppoints_plugin import geometry
 from reppoints_plugin.cli import main
 from reppoints_plugin.data.classes import with_classes
 from reppoints_plugin.data.dataset import CocoDataset
@@ -43,7 +44,7 @@ def average_precision(data):
     return metric.evaluate(len(dataset))["coco/bbox_mAP"]
 
 
-def test_one_set_in_five_formats_gives_the_same_targets_and_ap(tmp_path):
+def test_one_set_in_every_format_gives_the_same_targets_and_ap(tmp_path):
     scores = set()
     for label_format in WRITERS:
         for split in ("train", "valid"):
@@ -87,10 +88,11 @@ def test_two_folders_that_could_hold_the_images_are_refused(tmp_path, label_form
 
 @every_format
 def test_labels_are_read_as_they_are_now(tmp_path, label_format):
+    name = "sea-lion" if label_format == "dota" else "sea\u00a0lion"
     assert "dog" in read_split(write_set(tmp_path, label_format)).classes
     for path in label_files(tmp_path):
-        path.write_text(path.read_text("utf-8").replace("dog", "sea\u00a0lion"), "utf-8")
-    assert "sea lion" in read_split(tmp_path).classes
+        path.write_text(path.read_text("utf-8").replace("dog", name), "utf-8")
+    assert name.replace("\u00a0", " ") in read_split(tmp_path).classes
 
 
 @every_format
@@ -121,7 +123,7 @@ def test_label_studios_prefix_is_not_part_of_an_images_name(tmp_path, label_form
     assert data.image_counts().tolist() == [2, 2, 1, 0]
 
 
-@pytest.mark.parametrize("label_format", ["cvat", "labelme", "voc", "yolo"])
+@pytest.mark.parametrize("label_format", ["cvat", "labelme", "voc", "yolo", "dota"])
 def test_two_formats_must_agree(tmp_path, label_format):
     write_set(write_set(tmp_path, label_format), "coco")
     assert "the same labels in another format" in unused(tmp_path)
@@ -139,7 +141,7 @@ def test_two_formats_must_agree(tmp_path, label_format):
 @pytest.mark.parametrize("kept", [0.0, 0.9])
 def test_format_that_cannot_be_read_does_not_give_way_to_another(tmp_path, label_format, kept):
     damaged = label_files(write_set(tmp_path, label_format))[0]
-    put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + "?")
+    put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + " ?")
     write_set(tmp_path, "cvat" if label_format == "coco" else "coco")
     with pytest.raises(UserError, match=damaged.name):
         read_layout(tmp_path)
@@ -216,13 +218,13 @@ def test_damaged_labels_give_clean_boxes_or_a_message(
         content = path.read_bytes()
         path.write_bytes(damage(content, rng))
         try:
-            splits, _ = read_layout(tmp_path)
+            splits, _ = read_layout(tmp_path, oriented=rng.random() < 0.5)
         except UserError as error:
             assert str(tmp_path) in str(error)
             outcomes.add("refused")
         else:
             boxes = splits["train"].objects.boxes
-            assert np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+            assert np.isfinite(boxes).all() and (geometry.sides(boxes) > 0).all()
             if not "".join(splits["train"].classes).isprintable():  # The report prints them.
                 assert main(["check", str(tmp_path), "--out", str(sheets)]) in (0, 2)
             outcomes.add("read")
