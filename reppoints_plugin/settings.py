@@ -21,6 +21,7 @@ class Settings:
     """What a training run decided, and every later use of its model follows."""
 
     classes: tuple[str, ...] = ()  # in the order of the class layer; empty if they are not known
+    oriented: bool = False  # whether its boxes are rotated rectangles
     size: Size | None = None  # None if the test pipeline does not resize to one size
     tile: int | None = None
     flip: bool = True  # whether training mirrored its images
@@ -34,6 +35,7 @@ class Settings:
         try:
             return cls(
                 classes=tuple(map(str, stored.get("classes") or ())),
+                oriented=bool(stored.get("oriented")),
                 size=(int(size[0]), int(size[1])) if size else None,
                 tile=as_tile(stored.get("tile")),
                 flip=bool(stored.get("flip", True)),

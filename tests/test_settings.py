@@ -8,7 +8,7 @@ from reppoints_plugin.settings import Settings, detection_cap
 
 
 def test_settings_read_back_from_plain_data():
-    settings = Settings(("a", "b"), (640, 480), 256, False, 300, 0.25)
+    settings = Settings(("a", "b"), True, (640, 480), 256, False, 300, 0.25)
     stored = asdict(settings) | dict(classes=["a", "b"], size=[640, 480], other=1)
     assert Settings.read(Path("a.pth"), stored) == settings
     assert Settings.read(Path("a.pth"), {}) == Settings()

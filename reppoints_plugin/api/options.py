@@ -46,11 +46,11 @@ def restoring_randomness() -> Iterator[None]:
 
 
 def read_data(
-    data: Paths | None, images: str | Path | None, label_format: str | None
+    data: Paths | None, images: str | Path | None, label_format: str | None, oriented: bool | None
 ) -> Layout | None:
     """The splits of the sets that the user gave, if any."""
     if data is not None:
-        return read_sets(data, images, label_format)
+        return read_sets(data, images, label_format, oriented)
     for flag, value in (("--images", images), ("--label-format", label_format)):
         if value is not None:
             raise UserError(f"{value}: {flag} goes with --data, which names the labels.")

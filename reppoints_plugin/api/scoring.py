@@ -11,8 +11,7 @@ from ..config import data_setup
 from ..config.loading import find_config, load_config
 from ..config.parts import coco_metrics
 from ..console import announce, is_first_process, tidy_console
-from ..data.provenance import TrainedOn
-from ..data.sets import Paths
+from ..data.sets import Paths, as_roots
 from ..errors import UserError
 from ..files import check_outputs, write_json
 from ..inference.detector import Detector
@@ -70,13 +69,12 @@ def evaluate(
         iou: The threshold of non-maximum suppression.
         max_det: The most detections in an image. By default, it rises to fit the fullest image.
     """
-    _require_usable(config, split, data is not None, out, size, tile)
+    _require_usable(config, split, data, out, size, tile)
     options, path = dict(cfg_options or {}), locate(checkpoint)
     default = _default_folder(checkpoint, path, split, tta, tile)
     folder = Path(work_dir or options.pop("work_dir", default)).expanduser()
     check_outputs([folder / METRICS, folder / PREDICTIONS, folder / REPORT], _OWNER)
     check_outputs([out] if out else [], _OWNER)
-    layout = read_data(data, images, label_format)
     for_model = _with_keys(options, () if is_onnx(path) else _MODEL_KEYS)
     for_data = _with_keys(options, _DATA_KEYS)
     if unread := [key for key in options if key not in for_model | for_data]:
@@ -101,8 +99,8 @@ def evaluate(
         )
     # From here on, the config only says which dataset and which metrics to build.
     scoring = detector.backend.config or (load_config(config) if config else Config())
-    record = TrainedOn.read(detector.backend.trained_on)
-    name, chosen = choose_split(scoring, layout, split, record, for_data)
+    layout = read_data(data, images, label_format, detector.settings.oriented)
+    name, chosen = choose_split(scoring, detector, layout, split, for_data)
     title, warnings = f"{without_secrets(str(checkpoint))} on {name}", []
     source = f" ({chosen.title})" if chosen else ""
     view = describe_size(detector.size, detector.tile)
@@ -111,7 +109,7 @@ def evaluate(
         chosen = check_split(scoring, detector, name, chosen, layout)
         if max_det is None and (data is not None or config is None):  # or the config's limits hold
             detector.make_room(detection_cap(int(chosen.labels.image_counts().max())))
-        warnings = warnings_about(chosen, detector, record)
+        warnings = warnings_about(chosen, detector)
     if (cap := detector.settings.max_detections or 0) > COCO_DETECTIONS:
         data_setup.raise_scoring_cap(scoring, cap)
         announce(f"Up to {cap} detections in an image are kept and scored.")
@@ -130,15 +128,17 @@ def evaluate(
 
 
 def _require_usable(
-    config: Any, split: str | None, has_data: bool, out: Any, size: Any, tile: int | None
+    config: Any, split: str | None, data: Any, out: Any, size: Any, tile: int | None
 ) -> None:
     """Refuse a mistyped argument before any slow work."""
     as_tile(tile)
+    if data is not None:
+        as_roots(data)
     if size is not None:
         as_size(size)
     if isinstance(config, str | Path):
         find_config(config)
-    if split not in (None, "val", "test", *(("train", "all") if has_data else ())):
+    if split not in (None, "val", "test", *(("train", "all") if data else ())):
         raise UserError(
             f"split cannot be {split!r}. Choose val or test; with --data, train or all."
         )

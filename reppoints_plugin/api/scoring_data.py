@@ -22,9 +22,9 @@ from ..inference.detector import Detector
 
 def choose_split(
     config: Config,
+    detector: Detector,
     layout: Layout | None,
     name: str | None,
-    record: TrainedOn,
     options: Mapping[str, Any],
 ) -> tuple[str, Split | None]:
     """Find the split called `name`, and make the config's test loader and evaluator serve it.
@@ -42,6 +42,7 @@ def choose_split(
     config.test_evaluator = config.get("test_evaluator") or dict(type="CocoMetric")
     apply_options(config, options)
     data_setup.use_own_readers(config)
+    record = TrainedOn.read(detector.backend.trained_on)
     if layout is not None:
         name, split = for_scoring(layout.splits, name, record)
         data_setup.use_split(config, "test", split)
@@ -49,7 +50,8 @@ def choose_split(
     datasets = coco_datasets(config, "test")
     if len(datasets) != 1:
         return str(name), None
-    labels, side = data_setup.read_dataset(datasets[0], "test"), datasets[0].get("part")
+    labels = data_setup.read_dataset(datasets[0], "test", detector.settings.oriented)
+    side = datasets[0].get("part")
     return str(name), for_scoring({"train": labels}, side, record)[1] if side else Split(labels)
 
 
@@ -72,9 +74,9 @@ def check_split(
     return split
 
 
-def warnings_about(split: Split, detector: Detector, record: TrainedOn) -> list[str]:
+def warnings_about(split: Split, detector: Detector) -> list[str]:
     """What makes the scores on `split` too high or too low."""
-    warnings = [record.warning(split.labels, split.part)]
+    warnings = [TrainedOn.read(detector.backend.trained_on).warning(split.labels, split.part)]
     most = int(split.labels.image_counts().max())
     if not detector.tile and most > (detector.max_det or most):
         warnings.append(

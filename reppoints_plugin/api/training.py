@@ -12,6 +12,7 @@ from ..checkpoints.sources import locate
 from ..config.augmentation import describe_augmentation, mosaic_share
 from ..config.flips import choose_flips, flips
 from ..config.loading import apply_options, load_config
+from ..config.oriented import is_oriented, make_oriented
 from ..config.parts import as_list
 from ..config.pipelines import name_pipelines
 from ..config.schedule import set_epochs
@@ -39,6 +40,7 @@ def train(
     images: str | Path | None = None,
     label_format: str | None = None,
     classes: Sequence[str] | None = None,
+    oriented: bool | None = None,
     work_dir: str | Path | None = None,
     epochs: int | None = None,
     size: int | Sequence[int] | None = None,
@@ -63,6 +65,7 @@ def train(
         config: A file, a name from `reppoints configs`, or a `Config`, which is not changed.
         data: A labelled folder, or a list of them. Without it, the config's own files are read.
         classes: Learn only these classes.
+        oriented: Whether to learn rotated boxes. By default, as the labels' format says.
         size: The side that images are resized to fit, or (long, short).
         flip: Whether to mirror images. By default, not if two classes differ by left and right.
         weights: A trained detector to start from. Its size, tiles and flips are kept.
@@ -92,22 +95,26 @@ def train(
         # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
         config.resume, config.fine_tune_from = True, config.get("load_from")
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
-    layout = read_data(data, images, label_format)
+    start, resumed = _starting_point(config)
+    if oriented is None and (is_oriented(config) or (start and resumed)):
+        oriented = is_oriented(config) or bool(start and start.settings.oriented)
+    layout = read_data(data, images, label_format, oriented)
     if layout is not None and "train" not in layout.splits:
         raise UserError(f"{data}: has no training split, only {', '.join(layout.splits)}.")
+    if layout.oriented if layout else oriented:
+        make_oriented(config)
+        apply_options(config, {key: options[key] for key in options if key.startswith("model.")})
+    elif is_oriented(config):
+        raise UserError(f"{config.filename}: is for oriented boxes, so leave --no-oriented out.")
     configured = [] if layout else read_configured(config)
 
     from ..checkpoints.differences import adopt_head_settings
-    from ..checkpoints.files import read_checkpoint
-    from ..engine.run_folder import refuse_overwrite, resume_source
+    from ..engine.run_folder import refuse_overwrite
     from ..ops.devices import pick_device
 
     if config.launcher == "none":  # a launched process learns its device when it joins the others
         pick_device(config.get("device"))  # refused now, and not after every image is checked
-    resumed = resume_source(folder, config.get("resume"), config.get("load_from"))
     refuse_overwrite(folder, resumed)
-    source = resumed or config.get("load_from") or config.get("fine_tune_from")
-    start = read_checkpoint(source) if source else None
     if start and resumed and _keep_recipe(config, start, options):
         apply_flags()  # so that those which conflict with the run are refused
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
@@ -122,6 +129,18 @@ def train(
     announce(choose_flips(config, names), fit_untrained_backbone(config, has_weights=bool(start)))
     del start  # the runner reads its own copy
     return _run(config, started)
+
+
+def _starting_point(config: Config) -> tuple["Checkpoint | None", Path | None]:
+    """The checkpoint that training starts from, if any, and its path if its own run goes on."""
+    if not (config.get("resume") or config.get("load_from")):
+        return None, None  # before torch is imported, so that a mistake in the data shows at once
+    from ..checkpoints.files import read_checkpoint
+    from ..engine.run_folder import resume_source
+
+    resumed = resume_source(Path(config.work_dir), config.get("resume"), config.get("load_from"))
+    source = resumed or config.get("load_from") or config.get("fine_tune_from")
+    return (read_checkpoint(source) if source else None), resumed
 
 
 @restoring_randomness()
@@ -232,7 +251,8 @@ def _inherit(config: Config, trained: Settings, is_sized: bool, name: str) -> st
 def _describe(config: Config, device: Any) -> str:
     size, batch = validated_size(config), config.train_dataloader.get("batch_size", 1)
     seen = describe_size(size, config.get("tile"))
-    text = f"Device: {device}. Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
+    boxes = "Boxes: oriented. " if is_oriented(config) else ""
+    text = f"Device: {device}. {boxes}Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
     if input_size(config) not in (size, None):
         text += (
             f"\nThe checkpoint will be used at that size, not at the test loader's "

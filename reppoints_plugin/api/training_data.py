@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 
 from ..config import data_setup
+from ..config.oriented import is_oriented
 from ..config.parts import coco_datasets
 from ..config.size import input_size
 from ..console import announce
@@ -30,7 +31,7 @@ class Configured(NamedTuple):
 def read_configured(config: Config) -> list[Configured]:
     """Read the labels that the config itself names for training and validation."""
     return [
-        Configured(role, number, data_setup.read_dataset(dataset, role))
+        Configured(role, number, data_setup.read_dataset(dataset, role, is_oriented(config)))
         for role in ("train", "val")
         for number, dataset in enumerate(coco_datasets(config, role))
     ]

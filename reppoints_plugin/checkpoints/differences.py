@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
+from ..config.oriented import is_oriented
 from ..config.parts import is_type
 from ..head.head import RepPointsHead
 from ..models.timm_backbone import RESNET_KEYS
@@ -68,6 +69,8 @@ def adopt_head_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()
         return ""
     before, now = (_defaults(RepPointsHead) | dict(h) for h in (trained, head))
     adopted = []
+    if is_oriented(config) and not checkpoint.settings.oriented:  # its points must start on a grid
+        before["center_init"] = now["center_init"]
     for key in _ADOPTED:
         if before[key] == now[key] or f"model.bbox_head.{key}" in chosen:
             continue

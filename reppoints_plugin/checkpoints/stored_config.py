@@ -8,6 +8,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..config.loading import apply_options, load_config
+from ..config.oriented import make_oriented
 from ..config.parts import coco_datasets, entries, pipelines
 from ..config.size import input_size, set_size
 from ..config.text import to_plain
@@ -51,6 +52,8 @@ def config_for(
     Either way it resizes as the checkpoint was validated, unless `options` or `size` say otherwise.
     """
     config = stored_config(checkpoint) if named is None else load_config(named)
+    if checkpoint.settings.oriented:
+        make_oriented(config)
     if checkpoint.settings.size and input_size(config):
         set_size(config, checkpoint.settings.size)
     apply_options(config, options)

@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "a folder of labelled images, or its label file; several are joined into one set"
     add("data", type=Path, nargs="+", metavar="DIR", help=about)
     common.add_label_arguments(parser)
+    common.add_oriented(parser)
     add(
         "--out",
         type=Path,
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
     sheet = args.out / "samples.jpg"
     check_outputs([sheet], "check")
-    found, notes = read_sets(args.data, args.images, args.label_format)
+    found, notes = read_sets(args.data, args.images, args.label_format, args.oriented)
     classes = chosen_classes(next(iter(found.values())), args.classes)
     size = as_size(args.size) if args.size else input_size(load_config(CONFIG))
     try:

@@ -32,6 +32,11 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     add_classes(parser)
 
 
+def add_oriented(parser: argparse.ArgumentParser) -> None:
+    about = "whether boxes are rotated rectangles (default: only for DOTA and YOLO-OBB labels)"
+    parser.add_argument("--oriented", action=argparse.BooleanOptionalAction, help=about)
+
+
 def add_classes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="use only these classes")
 

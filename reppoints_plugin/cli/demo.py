@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--work-dir", type=Path, help="where to write (default: a new folder in work_dirs/)")
     add("--epochs", type=common.positive, metavar="N", help="rescale the schedule to N epochs")
     add("--amp", action="store_true", help="train in mixed precision")
+    add("--oriented", action="store_true", help="generate and learn rotated boxes")
     common.add_device(parser)
 
 
@@ -34,12 +35,13 @@ def run(args: argparse.Namespace) -> int:
     if args.amp:
         flags.append("--amp")
     device = ["--device", args.device] if args.device else []
-    if is_output(data / "annotations" / "train.json", "demo") and (folder / LAST).exists():
+    labels = "train/labelTxt/train_0001.txt" if args.oriented else "annotations/train.json"
+    if is_output(data / labels, "demo") and (folder / LAST).exists():
         flags.append("--resume")  # an earlier demo ran here
     else:
         refuse_overwrite(folder, None)
     print(f"Generating images in {data}", flush=True)
-    write_shapes(data)
+    write_shapes(data, oriented=args.oriented)
     for command in (
         ["train", CONFIG, "--data", data, "--work-dir", folder, *flags],
         ["test", best, "--data", data, "--split", "test", "--show-dir", folder / "pictures"],

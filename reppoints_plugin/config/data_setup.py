@@ -52,7 +52,7 @@ def hand_over(config: Config, role: str, dataset: Any, split: Split) -> None:
             metric.update(ann_file=str(ann_file_of(dataset)), split=split)
 
 
-def read_dataset(dataset: Any, role: str) -> Annotations:
+def read_dataset(dataset: Any, role: str, oriented: bool) -> Annotations:
     """Read all the labels that a config's `CocoDataset` names."""
     if not ann_file_of(dataset).exists():
         raise UserError(
@@ -61,7 +61,7 @@ def read_dataset(dataset: Any, role: str) -> Annotations:
         )
     images = Path(dataset.get("data_root") or "", (dataset.get("data_prefix") or {}).get("img", ""))
     options = dataset.get("label_format"), dataset.get("subset"), dataset.get("more_labels", ())
-    return read_named(ann_file_of(dataset), images, *options)
+    return read_named(ann_file_of(dataset), images, *options, oriented)
 
 
 def ann_file_of(dataset: Any) -> Path:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..settings import COCO_DETECTIONS, Settings, as_tile
 from .flips import flips
+from .oriented import is_oriented
 from .parts import coco_metrics
 from .size import validated_size
 
@@ -15,6 +16,7 @@ def settings_of(config: Any, classes: Sequence[str] = ()) -> Settings:
     cap = max(caps, default=0)
     return Settings(
         classes=tuple(classes),
+        oriented=is_oriented(config),
         size=validated_size(config),
         tile=as_tile(config.get("tile")),
         flip=flips(config),

@@ -28,7 +28,7 @@ class CocoDataset(MMDetCocoDataset):
     Without it, the classes are the file's own.
 
     Args:
-        label_format, subset, more_labels: As for `read_named`.
+        label_format, subset, more_labels, oriented: As for `read_named`.
         part: 'train' or 'val', for that side of the automatic split.
         held_out: The list of that split's validation images, once a run has decided it.
         split: The labels, if the caller has already read them.
@@ -42,6 +42,7 @@ class CocoDataset(MMDetCocoDataset):
         label_format: str | None = None,
         subset: str | None = None,
         more_labels: Sequence[Mapping[str, Any]] = (),
+        oriented: bool = False,
         part: str | None = None,
         held_out: str = "",
         split: Split | None = None,
@@ -49,7 +50,7 @@ class CocoDataset(MMDetCocoDataset):
         **kwargs: Any,
     ) -> None:
         require_local_files("CocoDataset", kwargs.get("backend_args"))
-        self._options = label_format, subset, more_labels
+        self._options = label_format, subset, more_labels, oriented
         self._split, self.part, self.held_out = split, part, held_out
         super().__init__(*args, pipeline=with_our_loader(pipeline), **kwargs)
 

@@ -28,6 +28,10 @@ class Layout(NamedTuple):
     splits: dict[str, Annotations]  # among 'train', 'val' and 'test', as the files give them
     notes: list[Note]  # on the images and label files that no split uses
 
+    @property
+    def oriented(self) -> bool:
+        return any(is_oriented(labels.objects.boxes) for labels in self.splits.values())
+
 
 class _Reading(NamedTuple):
     """A data set as one format reads it."""

@@ -50,12 +50,30 @@ class Split:
         return dict(first, more_labels=others, part=self.part)
 
 
-def read_sets(data: Paths, images: str | Path | None, label_format: str | None) -> Layout:
-    """Read what `--data` names. The splits of several sets are joined, role by role."""
-    roots = [data] if isinstance(data, str | Path) else list(data)
-    if not roots or len({Path(root).expanduser().resolve() for root in roots}) < len(roots):
+def as_roots(data: Paths) -> list[Path]:
+    """The folders or files that `--data` names, each of which must exist."""
+    given = [data] if isinstance(data, str | Path) else data
+    roots = [Path(root).expanduser().resolve() for root in given]
+    if not roots or len(set(roots)) < len(roots):
         raise UserError(f"--data is [{listing(list(map(str, roots)))}]. Give each set once.")
-    layouts = [read_layout(root, images, label_format) for root in roots]
+    for root in (root for root in roots if not root.exists()):
+        raise UserError(f"{root}: no such folder. Give the folder that holds images and labels.")
+    return roots
+
+
+def read_sets(
+    data: Paths, images: str | Path | None, label_format: str | None, oriented: bool | None = None
+) -> Layout:
+    """Read what `--data` names. The splits of several sets are joined, role by role.
+
+    `oriented` says whether boxes are rotated rectangles. By default, the labels' format says.
+    """
+    layouts = [read_layout(root, images, label_format, oriented) for root in as_roots(data)]
+    if len({layout.oriented for layout in layouts}) > 1:
+        raise UserError(
+            "Some of these sets have oriented boxes and some have upright ones. Choose one kind "
+            "for all with --oriented or --no-oriented."
+        )
     parts = {role: [own.splits[role] for own in layouts if role in own.splits] for role in ROLES}
     notes = [finding for layout in layouts for finding in layout.notes]
     return Layout({role: join(own) for role, own in parts.items() if own}, notes)
@@ -168,10 +186,11 @@ def read_named(
     label_format: str | None = None,
     subset: str | None = None,
     more_labels: Sequence[Mapping[str, Any]] = (),
+    oriented: bool = False,
 ) -> Annotations:
     """Read the labels that a dataset or a metric of a config names."""
-    first = read_labels(ann_file, image_dir, label_format, subset)
-    return join([first, *(read_labels(**other) for other in more_labels)])
+    first = read_labels(ann_file, image_dir, label_format, subset, oriented)
+    return join([first, *(read_labels(**other, oriented=oriented) for other in more_labels)])
 
 
 def side_of(labels: Annotations, part: str | None, held_out: str = "") -> Split:

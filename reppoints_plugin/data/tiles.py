@@ -22,8 +22,3 @@ def _starts(length: int, tile: int) -> np.ndarray:
     last = max(length - tile, 0)
     steps = math.ceil(last / math.floor(tile * (1 - OVERLAP)))
     return np.linspace(0, last, steps + 1).round().astype(int)
-
-
-def clip_to(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """Give the parts of boxes (N, 4) that lie in `window`."""
-    return boxes.clip(window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]).astype(boxes.dtype)

@@ -50,7 +50,7 @@ class CocoMetric(MMDetCocoMetric):
 
     Args:
         ann_file: The labels that the dataset reads. They are read once, here.
-        image_dir, label_format, subset, more_labels: As for `read_named`.
+        image_dir, label_format, subset, more_labels, oriented: As for `read_named`.
         part: Says that the dataset is one side of the automatic split of `ann_file`.
         split: The labels, if the caller has already read them.
         max_detections: How many detections of a class are scored in one image.
@@ -71,6 +71,7 @@ class CocoMetric(MMDetCocoMetric):
         label_format: str | None = None,
         subset: str | None = None,
         more_labels: Sequence[Mapping[str, Any]] = (),
+        oriented: bool = False,
         part: str | None = None,
         split: Split | None = None,
         max_detections: int = 100,
@@ -117,7 +118,7 @@ class CocoMetric(MMDetCocoMetric):
             raise UserError("CocoMetric has format_only but nowhere to write. Set outfile_prefix.")
         # A bad file is reported now, and not after the model has seen every image.
         check_outputs(filter(None, [*self.results_files, self.report_file]), _OWNER)
-        where = ann_file, image_dir, label_format, subset, more_labels
+        where = ann_file, image_dir, label_format, subset, more_labels, oriented
         self.labels = split.labels if split else read_named(*where)
         if not format_only:
             self.labels.require_objects()

@@ -10,7 +10,7 @@ from mmengine.dataset import Compose, pseudo_collate
 
 from ..checkpoints.loading import Loaded
 from ..config.pipelines import prediction_steps
-from ..data.tiles import clip_to
+from ..geometry import clip
 from ..head.head import RepPointsHead
 from ..models.compiled import compile_model
 from ..ops.devices import autocast
@@ -66,7 +66,7 @@ class TorchBackend:
             samples = run_in_passes(run, [packed["inputs"] for packed in inputs], self._pad_divisor)
         results = [from_instances(sample.pred_instances) for sample in samples]
         for found, sample in zip(results, samples, strict=True):  # the loader pads a thin strip
-            found["boxes"] = clip_to(found["boxes"], np.array([0, 0, *sample.ori_shape[::-1]]))
+            found["boxes"] = clip(found["boxes"], np.array([0, 0, *sample.ori_shape[::-1]]))
         return results
 
     def _set(self, limits: Limits) -> None:

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from helpers import MICRO, train_command, untrained_checkpoint
@@ -238,12 +239,14 @@ def test_a_mistake_gives_one_message_and_status_2(
     assert error.count("\n") == 1
 
 
-def test_the_demo_trains_scores_and_draws(tmp_path, monkeypatch):
+@pytest.mark.parametrize("flags", [[], ["--oriented", "--device", "cpu"]])
+def test_the_demo_trains_scores_and_draws(tmp_path, monkeypatch, flags):
     from reppoints_plugin.data import shapes
 
-    whole = shapes.write_shapes
-    monkeypatch.setattr(shapes, "write_shapes", lambda root: whole(root, train=8, val=3, test=2))
+    small = partial(shapes.write_shapes, train=8, val=3, test=2)
+    monkeypatch.setattr(shapes, "write_shapes", small)
     for _ in range(2):  # the second time, it finds its own run
-        assert run("demo", "--work-dir", tmp_path, "--epochs", 1) == 0
-    assert "coco/bbox_mAP_50" in read(tmp_path / "test_best" / "metrics.json")
+        assert run("demo", "--work-dir", tmp_path, "--epochs", 1, *flags) == 0
+    scores = read(tmp_path / "test_best" / "metrics.json")
+    assert "coco/bbox_mAP_50" in scores and ("coco/dota_mAP_50" in scores) == bool(flags)
     assert len(list((tmp_path / "pictures").glob("[!.]*"))) == 2

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -8,22 +9,24 @@ from helpers import sample
 from mmengine.dataset import pseudo_collate
 from PIL import Image
 
-from reppoints_plugin.engine.val_loop import _with_labels
+from reppoints_plugin.engine import val_loop
+from reppoints_plugin.inference.adapters import labelled_sample
+from reppoints_plugin.inference.passes import pass_pixels
 
 
 def validate(data, checkpoint, folder, alone=False, labels_at=None):
     """Give the scores, each image's detections, and the size of each pass."""
     options = {"model.test_cfg.score_thr": 0.01, "load_from": str(checkpoint)}
     runner = runner_for(data, folder, options)
-    if alone:
-        runner.val_loop._pixels = 1
+    pixels = 1 if alone else pass_pixels(runner.device)
     steps = runner.val_dataloader.dataset.pipeline.transforms
     if labels_at is not None:
         steps.insert(labels_at, steps.pop(2))
     found, passes = [], []
     runner.detector.backbone.register_forward_pre_hook(lambda _, x: passes.append(len(x[0])))
     runner.hooks[-1].after_val_iter = lambda *_, outputs, **__: found.extend(outputs)
-    return runner.val(), found, passes
+    with mock.patch.object(val_loop, "pass_pixels", return_value=pixels):
+        return runner.val(), found, passes
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +70,6 @@ def test_the_loss_does_not_depend_on_where_labels_are_loaded(shapes, checkpoint,
 
 def test_oriented_labels_are_scaled_corner_by_corner_and_may_be_absent():
     diamond = dict(bbox=[4, 0, 8, 4, 4, 8, 0, 4], bbox_label=0)
-    labelled = _with_labels(sample([]), [diamond], 8, torch.device("cpu"))  # by 1.5 and 1.25
+    labelled = labelled_sample(sample([]).metainfo, [diamond], 8)  # by 1.5 and 1.25
     assert labelled.gt_instances.bboxes.tolist() == [[6, 0, 12, 5, 6, 10, 0, 5]]
-    assert _with_labels(sample([]), [], 8, torch.device("cpu")).gt_instances.bboxes.shape == (0, 8)
+    assert labelled_sample(sample([]).metainfo, [], 8).gt_instances.bboxes.shape == (0, 8)
