@@ -146,7 +146,7 @@ def start_of(path: str | Path, size: int | None = 8192) -> str:
             content = file.read(size)
     except OSError:
         return ""
-    return content.decode(json.detect_encoding(content), errors="replace")
+    return content.decode(json.detect_encoding(content), errors="replace").replace("\r", "\n")
 
 
 def number(path: str | Path, field: str, value: object) -> float:

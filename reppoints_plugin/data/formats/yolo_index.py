@@ -163,7 +163,7 @@ def _names_in(file: str) -> ClassNames:
 
 def _description(path: Path) -> dict[str, Any]:
     """The content of a data.yaml. It is empty for another program's YAML file."""
-    if not re.search(r"(^|[\r\n{,])\W*(names|nc)\W*:", base.start_of(path, None)):
+    if not re.search(r"(^|[\n{,])\W*(names|nc)\W*:", base.start_of(path, None)):
         return {}
     try:
         # This loader builds only text, lists and dicts, so a class named 'no' or '1.10' stays so.

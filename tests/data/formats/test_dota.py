@@ -40,6 +40,11 @@ def test_bad_line_is_named(tmp_path, line, cause):
         read_with(tmp_path, "gsd:1\n" + line)
 
 
+def test_lines_may_end_in_carriage_returns(tmp_path):
+    put(write_images(tmp_path) / "a.txt", f"gsd:1\r{TILTED} cat 0\r")
+    assert read_split(tmp_path).classes == ("cat",)
+
+
 def test_classes_may_be_numbers_in_a_folder_called_labeltxt(tmp_path):
     write_images(tmp_path / "images")
     put(tmp_path / "labelTxt/a.txt", f"{TILTED} 7 0")

@@ -141,7 +141,7 @@ def test_two_formats_must_agree(tmp_path, label_format):
 @pytest.mark.parametrize("kept", [0.0, 0.9])
 def test_format_that_cannot_be_read_does_not_give_way_to_another(tmp_path, label_format, kept):
     damaged = label_files(write_set(tmp_path, label_format))[0]
-    put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + " ?")
+    put(damaged, damaged.read_text("utf-8")[: int(kept * damaged.stat().st_size)] + "? ? ?")
     write_set(tmp_path, "cvat" if label_format == "coco" else "coco")
     with pytest.raises(UserError, match=damaged.name):
         read_layout(tmp_path)
