@@ -211,6 +211,19 @@ def test_predicted_labels_are_data_only_when_their_folder_is_given(tmp_path):
     assert read_split(results).classes == ("corrected",)
 
 
+def test_labels_predicted_into_the_given_folder_do_not_hide_its_own(tmp_path):
+    write_images(tmp_path / "images/train")
+    written = {"data.yaml": b"train: images/train\nnames: [thing]", "labels/train/a.txt": b""}
+    for name, content in written.items():
+        with atomic_write(tmp_path / name, "predict.labels") as file:
+            file.write(content)
+    shutil.copytree(tmp_path / "labels/train", tmp_path / "backup")
+    assert read_split(tmp_path).classes == ("thing",)
+    WRITERS["yolo"](write_images(tmp_path / "images").with_name("labels"))
+    with pytest.raises(UserError, match=r"data\.yaml: it lists only .* others in '.*/labels'"):
+        read_layout(tmp_path)
+
+
 def test_generated_set_is_data_only_when_its_folder_is_given(tmp_path):
     write_shapes(tmp_path / "shapes", train=2, val=1, test=0)
     with pytest.raises(UserError, match=r"only labels are in '.*shapes', which reppoints wrote"):

@@ -10,15 +10,17 @@ The splits come from the first of these that a set has:
 import math
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import UserError
+from ...files import is_output
 from ..boxes import around, hull
 from ..folder import Folder, role_of
-from ..notes import note
-from ..paths import is_image, relative, stem_of, suffix_of, walk_files
+from ..notes import listing, note
+from ..paths import PREDICTED, is_image, relative, stem_of, suffix_of, walk_files
 from ..verify import facts_of
 from . import base, per_image, yolo_index
 from .base import Collector, Found, Source, Stated
@@ -35,9 +37,11 @@ def find(folder: Folder) -> list[Found]:
         has_image = folder.index.named(stem_of(file)) or not folder.index.folders
         return bool(has_image) and _is_labels(file)
 
-    if described := [f for file in folder.ending(*YAML) for f in _find_described(folder, file)]:
-        return described
     texts = folder.ending(".txt")
+    if described := [f for file in folder.ending(*YAML) for f in _find_described(folder, file)]:
+        if is_output(path := described[0].source.path, PREDICTED):
+            _refuse_other_labels(path, per_image.by_folder(texts, labels_an_image))
+        return described
     if folder.given.is_file():
         return _find_lists(folder, texts)
     found = per_image.find_folders(folder, texts, labels_an_image)
@@ -51,6 +55,16 @@ def find(folder: Folder) -> list[Found]:
         else Found(source, role)
         for source, role, _ in found
     ]
+
+
+def _refuse_other_labels(path: Path, folders: Iterable[str]) -> None:
+    """Labels that were predicted into a labelled folder must not take the place of its own."""
+    ours = path.parent / "labels" / "train"
+    if others := [name for name in folders if not Path(name, f".reppoints-{PREDICTED}").exists()]:
+        raise UserError(
+            f"{path}: it lists only the labels that `reppoints predict` wrote in {ours}, but there "
+            f"are others in {listing(others, 3)}. Move one set away, or name both in this file."
+        )
 
 
 def _find_described(folder: Folder, file: str) -> list[Found]:
