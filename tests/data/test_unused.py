@@ -16,7 +16,8 @@ import pytest
 from data.writers import put, voc_object
 from PIL import Image
 
-from reppoints_plugin.data.layout import read_labels, read_layout
+from reppoints_plugin.data.labels import read_labels
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.errors import UserError
 from reppoints_plugin.files import atomic_write
 

@@ -13,7 +13,8 @@ from PIL import Image
 from pycocotools import mask as masks
 
 from reppoints_plugin import geometry
-from reppoints_plugin.data.layout import read_labels, read_layout
+from reppoints_plugin.data.labels import read_labels
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.errors import UserError
 
 # The box (15, 15, 35, 25), rotated clockwise until its long sides go 16 right and 12 down.

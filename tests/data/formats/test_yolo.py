@@ -5,7 +5,8 @@ import pytest
 from data.exports import CLASSES, SIZES, TARGETS, save_with_exif, targets, write_images
 from data.writers import put, read_split, unused, write_each, write_set, yolo_lines
 
-from reppoints_plugin.data.layout import read_labels, read_layout
+from reppoints_plugin.data.labels import read_labels
+from reppoints_plugin.data.layout import read_layout
 from reppoints_plugin.errors import UserError
 
 NAMES = "names: [cat, dog, émeu]\n"
