@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from evaluation.generated import rotated
 from helpers import CLASSES
 from PIL import Image
 
@@ -224,3 +225,20 @@ def test_coco_labels_open_in_pycocotools(photos):
     first = coco.anns[1]
     assert (first["bbox"], first["area"], first["score"]) == ([10, 20, 100, 50], 5000, 0.5)
     assert coco.cats[first["category_id"]]["name"] == "b"
+
+
+@pytest.mark.parametrize("label_format", LABEL_SETS)
+def test_rotated_boxes_read_back_also_where_they_leave_the_image(photos, label_format):
+    rng = np.random.default_rng(0)
+    halves = rng.uniform([3, 1], [40, 15], (60, 2))
+    boxes = rotated(np.hstack([-halves, halves]), rng.uniform(0, 7, 60))
+    boxes += np.tile(rng.uniform(0, [200, 100], (60, 2)), 4)
+    assert (geometry.share_inside(boxes, np.array([0, 0, 200, 100])) < 0.9).sum() > 10
+    write_rectangles(label_format, photos, boxes)
+    # A COCO polygon is read as a rotated box only on request.
+    layout = read_layout(Path("out"), oriented=label_format == "coco" or None)
+    read = layout.splits["train"].objects.boxes
+    assert read.shape == boxes.shape
+    offsets = geometry.to_corners(boxes)[:, None, :, None] - geometry.to_corners(read)[:, None]
+    # For each box, the read one that has a corner nearest to each of its own.
+    assert np.abs(offsets).max(axis=4).min(axis=3).max(axis=2).min(axis=1).max() < 0.1
