@@ -3,7 +3,7 @@ import pytest
 from data.exports import TARGETS, changed, clean, each, targets, write
 from pycocotools import mask as masks
 
-from reppoints_plugin.data.layout import read_labels
+from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
 
 
