@@ -134,3 +134,33 @@ def test_another_size_is_exported_and_printed_and_no_other_file_is_replaced(
     assert main(command) == 0
     assert "96x64 pixels" in capsys.readouterr().out
     assert Detector.load(out).size == (96, 64)
+
+
+@pytest.fixture(scope="module")
+def oriented_file(tmp_path_factory):
+    return export(untrained_checkpoint(tmp_path_factory.mktemp("obb") / "m.pth", oriented=True))
+
+
+def test_an_oriented_file_has_corners_as_its_fifth_output(oriented_file):
+    onnx.checker.check_model(onnx.load(oriented_file))
+    session = onnxruntime.InferenceSession(oriented_file)
+    assert [output.name for output in session.get_outputs()][3:] == ["points", "corners"]
+    boxes, *_, corners = session.run(None, {"image": picture(90, 60)})
+    hulls = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+    assert len(boxes) > 5
+    np.testing.assert_allclose(boxes, hulls.clip(0, [90, 60, 90, 60]), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("limits", "least"),
+    [({}, 10), (dict(iou=0.7, max_det=500), 101), (dict(max_det=3), 3), (dict(score_thr=1), 0)],
+)
+def test_an_oriented_file_gives_exactly_pytorchs_detections(oriented_file, limits, least):
+    found, expected = (
+        Detector.load(path, **{"score_thr": 0.05, **limits})(picture(128, 75))
+        for path in (oriented_file, oriented_file.with_suffix(".pth"))
+    )
+    assert len(found) >= least
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-3)
+    np.testing.assert_allclose(found.corners, expected.corners, atol=0.1)

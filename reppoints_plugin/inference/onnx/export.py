@@ -38,7 +38,7 @@ def export_onnx(detector: Detector, path: Path) -> int:
     ]
     model = _traced(whole.eval(), constants, path)
     # `OnnxBackend` finds the limits and the trace by their names. Other programs need neither.
-    del model.graph.input[1:], model.graph.output[-len(TRACE) :]
+    del model.graph.input[1:], model.graph.output[len(OUTPUTS) : len(OUTPUTS + TRACE)]
     for name, value in zip(Limits._fields, constants, strict=True):
         model.graph.initializer.append(numpy_helper.from_array(value.numpy(), name))
     metadata = asdict(detector.settings)
@@ -60,6 +60,7 @@ def _traced(whole: WholeDetector, limits: list[torch.Tensor], path: Path) -> onn
     # The exporter switches its log on as it starts, and on a failure it prints the whole graph.
     whole.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
     buffer = io.BytesIO()
+    outputs = OUTPUTS + TRACE + (["corners"] if whole.detector.bbox_head.converter.oriented else [])
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's doubts are settled by `_compare`
         try:
@@ -68,9 +69,9 @@ def _traced(whole: WholeDetector, limits: list[torch.Tensor], path: Path) -> onn
                 (torch.from_numpy(_picture(500, 380)), *limits),
                 buffer,  # type: ignore[arg-type]
                 input_names=["image", *Limits._fields],
-                output_names=OUTPUTS + TRACE,
+                output_names=outputs,
                 dynamic_axes={"image": {0: "height", 1: "width"}}
-                | {name: {0: "detections"} for name in OUTPUTS + TRACE},
+                | {name: {0: "detections"} for name in outputs},
                 opset_version=_OPSET,
                 dynamo=False,  # torch.export cannot resize to a size that it computes
             )

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from ...head import postprocess
 from ...head.boxes import large_enough
+from ...head.rotated_nms import rotated_nms
 from ...ops.deform_conv import deform_conv2d
 
 
@@ -32,7 +33,8 @@ class WholeDetector(nn.Module):
     ) -> tuple[Tensor, ...]:
         """Turn (H, W, 3) RGB bytes into boxes, scores, labels, points, initial points and cells.
 
-        The other arguments are those of `Limits`, each as a tensor of one value.
+        An oriented model adds corners. The other arguments are those of `Limits`, each as a tensor
+        of one value.
         """
         head, settings = self.detector.bbox_head, self.detector.bbox_head.test_cfg
         original = torch._shape_as_tensor(image)[:2].flip(0)  # (width, height)
@@ -42,14 +44,19 @@ class WholeDetector(nn.Module):
         padded = (sizes / step).ceil() * step
         found = head.candidates(first, sizes, padded, nms_pre[0], score_thr).at(0)
         found = postprocess.rescaled(found, size.float() / original.float())
+        fields = postprocess.result_fields(found, original.float(), head.converter)
 
-        usable = large_enough(found.bboxes, settings.min_bbox_size)
-        apart = found.bboxes
-        if not settings.nms.get("class_agnostic"):
-            apart = apart + found.labels[:, None] * (apart.max() + 1)
+        usable = large_enough(fields["bboxes"], settings.min_bbox_size)
         scores = torch.where(usable, found.scores, -1.0)
-        kept = _Suppress.apply(apart[None], scores[None, None], max_per_img, iou, score_thr)[:, 2]
-        return tuple(values[kept] for values in found)
+        groups = found.labels * (0 if settings.nms.get("class_agnostic") else 1)
+        if "corners" in fields:
+            inds = (scores > score_thr).nonzero()[:, 0]
+            chosen = fields["corners"][inds], scores[inds], groups[inds]
+            kept = inds[rotated_nms(*chosen, iou, max_per_img)]
+        else:
+            apart = (found.bboxes + groups[:, None] * (found.bboxes.max() + 1))[None]
+            kept = _Suppress.apply(apart, scores[None, None], max_per_img, iou, score_thr)[:, 2]
+        return tuple(values[kept] for values in fields.values())
 
     def _resized(self, original: Tensor) -> Tensor:
         """The (width, height) that mmcv's Resize gives."""
