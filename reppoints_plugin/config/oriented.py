@@ -11,8 +11,6 @@ from .pipelines import name_pipelines
 _LOSS = "reppoints_plugin.OrientedLoss"
 # Rotated boxes of neighbouring objects hardly overlap, so NMS can be strict.
 _NMS_IOU = 0.3
-_ROTATION = dict(type="reppoints_plugin.RandomRotate", prob=0.5)
-_EVERY_FLIP = dict(prob=0.75, direction=["horizontal", "vertical", "diagonal"])
 
 
 def is_oriented(config: Any) -> bool:
@@ -24,7 +22,7 @@ def is_oriented(config: Any) -> bool:
 def make_oriented(config: Config) -> None:
     """Set the converter, the box losses, NMS, the pipelines and the readers for oriented boxes.
 
-    A config whose converter is oriented already keeps its own losses, NMS and augmentation.
+    A config whose converter is oriented already keeps its own losses and NMS.
     """
     head = config.model.get("bbox_head") or {}
     if head.get("type") != "reppoints_plugin.RepPointsHead":
@@ -39,8 +37,6 @@ def make_oriented(config: Config) -> None:
         head["loss_bbox_refine"] = ConfigDict(type=_LOSS, loss_weight=2.0)
         if nms := (config.model.get("test_cfg") or {}).get("nms"):
             nms["iou_threshold"] = _NMS_IOU
-        for pipeline in pipelines(config, "train"):
-            _add_rotation(pipeline)
     for role in ("train", "val", "test"):
         for reader in coco_datasets(config, role) + coco_metrics(config, role):
             reader["oriented"] = True
@@ -48,11 +44,3 @@ def make_oriented(config: Config) -> None:
             if is_type(step, "LoadAnnotations"):
                 step["box_type"] = "oriented"
     name_pipelines(config)
-
-
-def _add_rotation(pipeline: list) -> None:
-    """Rotate, and flip both ways, in a pipeline that flips. One that does not has a reason."""
-    flips = [place for place, step in enumerate(pipeline) if is_type(step, "RandomFlip")]
-    if flips and not any(is_type(step, "RandomRotate") for step in pipeline):
-        pipeline[flips[0]].update(_EVERY_FLIP)
-        pipeline.insert(flips[0], ConfigDict(_ROTATION))

@@ -37,10 +37,8 @@ def test_a_config_becomes_one_that_builds_and_that_a_checkpoint_may_hold(name):
 
 def test_a_second_call_keeps_what_was_changed_after_the_first():
     config = oriented("reppoints-tiny_r18")
-    assert step_names(config)[-3:] == ["RandomRotate", "RandomFlip", "PackDetInputs"]
-    config.flip, config.model.test_cfg.nms.iou_threshold = False, 0.7
-    choose_flips(config, ["ship"])
-    assert not {"RandomRotate", "RandomFlip"} & set(step_names(config))
+    config.model.test_cfg.nms.iou_threshold = 0.7
+    config.model.bbox_head.loss_bbox_init.loss_weight = 3
     before = copy.deepcopy(config)
     make_oriented(config)
     assert (config.model, config.train_dataloader) == (before.model, before.train_dataloader)
@@ -59,3 +57,12 @@ def test_a_second_call_keeps_what_was_changed_after_the_first():
 def test_what_cannot_be_oriented_is_refused_by_the_time_it_is_built(name, options, message):
     with pytest.raises(UserError, match=message):
         build(oriented(name, options).model)
+
+
+def test_a_run_without_flips_has_no_rotation_either():
+    config = oriented("reppoints-tiny_r18")
+    config.train_dataloader.dataset.pipeline.insert(3, dict(type="reppoints_plugin.RandomRotate"))
+    assert list(unadmitted(config.train_dataloader.dataset.pipeline, "pipeline", trusted=[])) == []
+    config.flip = False
+    choose_flips(config, ["ship"])
+    assert step_names(config)[2:] == ["RandomZoom", "YOLOXHSVRandomAug", "PackDetInputs"]
