@@ -1,6 +1,7 @@
 """Imports point one way, the lazy ones too."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def depth(module):
     return LAYERS.index(part) if part in LAYERS else len(LAYERS)
 
 
-def upward_imports(source, package):
+def imports(source, package):
+    """The names that `source` imports from our package."""
     imported = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
@@ -31,8 +33,21 @@ def upward_imports(source, package):
             imported += [f"{base}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Import):
             imported += [alias.name for alias in node.names]
-    ours = [name for name in imported if name.startswith(PACKAGE.name)]
-    return [name for name in ours if depth(name) < depth(package)]
+    return [name for name in imported if name.startswith(PACKAGE.name)]
+
+
+def upward_imports(source, package):
+    return [name for name in imports(source, package) if depth(name) < depth(package)]
+
+
+def test_imports_form_no_circle():
+    parts = {path: path.relative_to(PACKAGE.parent).with_suffix("").parts for path in SOURCES}
+    modules = {".".join(own).removesuffix(".__init__"): path for path, own in parts.items()}
+    graph = {}
+    for module, path in modules.items():
+        names = imports(path.read_text(encoding="utf-8"), ".".join(parts[path][:-1]))
+        graph[module] = {name if name in modules else name.rpartition(".")[0] for name in names}
+    assert len(list(TopologicalSorter(graph).static_order())) >= len(SOURCES)
 
 
 def test_every_package_has_its_place():

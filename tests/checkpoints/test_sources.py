@@ -251,3 +251,11 @@ def test_a_mistyped_name_and_a_folder_get_advice(tmp_path):
         locate(NAME.replace("fpn", "fnp"))
     with pytest.raises(UserError, match=r"is a folder.*best\.pth"):
         locate(tmp_path)
+
+
+def test_scoring_a_url_prints_and_stores_no_token(server, checkpoint, shapes, tmp_path, capsys):
+    server.files["/best.pth?token=SECRET"] = checkpoint.read_bytes()
+    url, folder = f"{server.url}/best.pth?token=SECRET", tmp_path / "scores"
+    assert main(["test", url, "--data", str(shapes), "--work-dir", str(folder)]) == 0
+    written = "".join(path.read_text() for path in folder.iterdir()) + "".join(capsys.readouterr())
+    assert f"{server.url}/best.pth on test" in written and "SECRET" not in written

@@ -81,8 +81,9 @@ def test_filter_that_leaves_nothing_is_refused(tmp_path):
         build(tmp_path, filter_cfg=dict(min_size=100))
 
 
-def test_labels_on_the_raw_image_are_honoured_with_a_plain_mmdet_pipeline(tmp_path):
-    dataset = build(tmp_path)
+@pytest.mark.parametrize("loader", ["LoadImageFromFile", "mmcv.LoadImageFromFile"])
+def test_labels_on_the_raw_image_are_honoured_with_a_plain_mmdet_pipeline(tmp_path, loader):
+    dataset = build(tmp_path, pipeline=[dict(type=loader), LOAD[1], PACK])
     save_with_exif(tmp_path / "images/a.png", np.zeros((48, 64, 3), np.uint8), 6)
     assert dataset[0]["inputs"].shape == (3, 48, 64)
 

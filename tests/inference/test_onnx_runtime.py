@@ -145,3 +145,31 @@ def test_neither_predicting_with_it_nor_a_mistyped_path_imports_torch(exported, 
     words = [exported, tmp_path / "a.jpg", "--out", tmp_path / "out"]
     done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     assert done.stdout.endswith("[2, 0] set()\n"), done.stdout + done.stderr
+
+
+def test_limits_can_be_changed_as_with_the_checkpoint(exported, checkpoint, photo):
+    image, counts = photo(150, 90), []
+    for options in (dict(max_det=3), dict(max_det=2000), dict(max_det=2000, iou=0.1)):
+        found, expected = (
+            Detector.load(model, size=96, tile=0, score_thr=0, **options)(image)
+            for model in (exported, checkpoint)
+        )
+        assert len(found) == pytest.approx(len(expected), rel=0.05)
+        counts.append(len(found))
+    assert counts[0] == 3 and counts[1] > 100 > counts[2]
+
+
+def test_cudas_libraries_are_loaded_before_its_provider_starts(exported, monkeypatch):
+    import onnxruntime
+
+    calls, session = [], onnxruntime.InferenceSession
+
+    def start(content, options, providers):
+        calls.append(providers[0][0])
+        return session(content, options, providers[1:])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: calls.append("libraries"))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", start)
+    Detector.load(exported)
+    assert calls == ["libraries", "CUDAExecutionProvider"]
