@@ -96,12 +96,12 @@ def measure_coco(reader: str, root: Path) -> dict[str, float]:
 
 def measure_yolo(root: Path) -> dict[str, float]:
     from reppoints_plugin.data.layout import read_layout
-    from reppoints_plugin.data.sets import divide
+    from reppoints_plugin.data.sets import automatic_split
 
     imports, start = peak_megabytes(), time.perf_counter()
     data = read_layout(root).splits["train"]
     read, peak = time.perf_counter(), peak_megabytes()
-    held_out = len(divide(data)["val"].labels.images)
+    held_out = len(automatic_split(data)["val"].labels.images)
     return {
         "reading s": read - start,
         "peak MB": peak,

@@ -1,6 +1,8 @@
 """From a model and a data folder to scores: load a `Detector`, and stream a split through it."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from ..settings import COCO_DETECTIONS, as_size, as_tile, describe_size, detecti
 from ..urls import without_secrets
 from .options import read_data, restoring_randomness, set_placement
 from .results import METRICS, PREDICTIONS, REPORT, Evaluation
-from .scoring_data import check_split, choose_split, warnings_about
+from .scoring_data import check_split, choose_split, warnings_about, with_class_names
 
 _OWNER = "test"
 # The keys of a config that scoring reads.
@@ -69,8 +71,10 @@ def evaluate(
         iou: The threshold of non-maximum suppression.
         max_det: The most detections in an image. By default, it rises to fit the fullest image.
     """
+    options = dict(cfg_options or {})
+    tile = options.pop("tile", None) if tile is None else tile
     _require_usable(config, split, data, out, size, tile)
-    options, path = dict(cfg_options or {}), locate(checkpoint)
+    path, read = locate(checkpoint), partial(read_data, data, images, label_format)
     default = _default_folder(checkpoint, path, split, tta, tile)
     folder = Path(work_dir or options.pop("work_dir", default)).expanduser()
     check_outputs([folder / METRICS, folder / PREDICTIONS, folder / REPORT], _OWNER)
@@ -82,6 +86,8 @@ def evaluate(
 
     from ..evaluation.stream import score_test_set
 
+    if config is not None and not is_onnx(path):
+        config = with_class_names(config, path, partial(read, False))
     with restoring_randomness():
         detector = Detector.load(
             checkpoint,
@@ -98,31 +104,38 @@ def evaluate(
             cfg_options=for_model,
         )
     # From here on, the config only says which dataset and which metrics to build.
-    scoring = detector.backend.config or (load_config(config) if config else Config())
-    layout = read_data(data, images, label_format, detector.settings.oriented)
-    name, chosen = choose_split(scoring, detector, layout, split, for_data)
+    data_config = copy.deepcopy(detector.backend.config) or (
+        load_config(config) if config else Config()
+    )
+    layout = read(detector.settings.oriented)
+    name, chosen = choose_split(data_config, detector, layout, split, for_data)
     title, warnings = f"{without_secrets(str(checkpoint))} on {name}", []
     source = f" ({chosen.title})" if chosen else ""
     view = describe_size(detector.size, detector.tile)
     announce(f"Scoring {title}{source}, at {view}, on {detector.device}")
     if chosen is not None:
-        chosen = check_split(scoring, detector, name, chosen, layout)
+        chosen = check_split(data_config, detector, name, chosen, layout)
         if max_det is None and (data is not None or config is None):  # or the config's limits hold
             detector.make_room(detection_cap(int(chosen.labels.image_counts().max())))
         warnings = warnings_about(chosen, detector)
+        if data is not None and len(chosen.labels.origins) < len(as_roots(data)):
+            announce(f"The other sets have no {name} split, so they are not scored.")
     if (cap := detector.settings.max_detections or 0) > COCO_DETECTIONS:
-        data_setup.raise_scoring_cap(scoring, cap)
+        data_setup.raise_scoring_cap(data_config, cap)
         announce(f"Up to {cap} detections in an image are kept and scored.")
-    for metric in coco_metrics(scoring, "test"):
+    for metric in coco_metrics(data_config, "test"):
         metric.update(predictions_file=folder / PREDICTIONS, report_file=folder / REPORT)
         metric.update(report_title=title, warnings=warnings)
 
-    scores, count, notes = score_test_set(detector, scoring, out, show_dir, show, wait_time)
+    with restoring_randomness():
+        scores, count, notes = score_test_set(detector, data_config, out, show_dir, show, wait_time)
     if is_first_process():
         content = dict(scores, warnings=warnings) if warnings else scores
         write_json(folder / METRICS, content, indent=2, owner=_OWNER)
     notes = list(dict.fromkeys(warnings + notes)) + [f"Pictures in {show_dir}"] * bool(show_dir)
-    has_report = is_first_process() and coco_metrics(scoring, "test") and (folder / REPORT).exists()
+    has_report = (
+        is_first_process() and coco_metrics(data_config, "test") and (folder / REPORT).exists()
+    )
     page = (folder / REPORT).read_text(encoding="utf-8") if has_report else ""
     return Evaluation(folder, scores, count, detector.size, detector.tile, notes, page)
 

@@ -1,14 +1,15 @@
 """Which images `evaluate` scores, and what should be said about their scores."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
 from ..config import data_setup
-from ..config.loading import apply_options
+from ..config.loading import apply_options, load_config
 from ..config.parts import coco_datasets
 from ..console import announce
 from ..data.check import check_data
@@ -18,6 +19,19 @@ from ..data.provenance import TrainedOn
 from ..data.sets import Split, for_scoring
 from ..errors import UserError
 from ..inference.detector import Detector
+
+
+def with_class_names(named: Any, path: Path, read: Callable[[], Layout | None]) -> Config:
+    """Load the config that is `named`. If the weights have no class names, the data gives them."""
+    from ..checkpoints.files import read_checkpoint
+
+    config = load_config(named)
+    is_known = (
+        data_setup.configured_classes(config, "test") or read_checkpoint(path).settings.classes
+    )
+    if not is_known and (layout := read()):
+        data_setup.use_classes(config, next(iter(layout.splits.values())).classes)
+    return config
 
 
 def choose_split(
@@ -44,9 +58,7 @@ def choose_split(
     data_setup.use_own_readers(config)
     record = TrainedOn.read(detector.backend.trained_on)
     if layout is not None:
-        name, split = for_scoring(layout.splits, name, record)
-        data_setup.use_split(config, "test", split)
-        return name, split
+        return for_scoring(layout.splits, name, record)
     datasets = coco_datasets(config, "test")
     if len(datasets) != 1:
         return str(name), None
@@ -69,7 +81,10 @@ def check_split(
     split = replace(split, labels=labels)
     notes, stride = layout.notes if layout else (), data_setup.finest_stride(config)
     announce(check_data({name: split}, notes, detector.size, stride, detector.tile).summary())
-    data_setup.hand_over(config, "test", coco_datasets(config, "test")[0], split)
+    if layout is not None:
+        data_setup.use_split(config, "test", split)
+    else:
+        data_setup.hand_over(config, "test", coco_datasets(config, "test")[0], split)
     data_setup.use_classes(config, detector.classes)
     return split
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,9 +86,9 @@ def train(
     set_placement(config, device, launcher, local_rank)
     if compile:
         config.compile = config.get("compile") or True
-    flags = epochs, size, batch_size, tile, False if no_flip else flip, seed, amp, auto_scale_lr
-    apply_flags = partial(_apply_flags, config, *flags)
-    apply_flags()
+    flags: dict[str, Any] = dict(epochs=epochs, size=size, batch_size=batch_size, tile=tile)
+    flags |= dict(flip=False if no_flip else flip, seed=seed, amp=amp, auto_scale_lr=auto_scale_lr)
+    _apply_flags(config, **flags)
     if weights is not None:
         config.load_from = str(weights)
     if resume:
@@ -116,7 +116,7 @@ def train(
         pick_device(config.get("device"))  # refused now, and not after every image is checked
     refuse_overwrite(folder, resumed)
     if start and resumed and _keep_recipe(config, start, options):
-        apply_flags()  # so that those which conflict with the run are refused
+        _apply_flags(config, **flags)  # so that those which conflict with the run are refused
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
         announce(adopt_head_settings(config, start, chosen=options))
     if start and start.config and (resumed or weights is not None):

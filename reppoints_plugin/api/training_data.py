@@ -15,7 +15,7 @@ from ..data.check import check_data
 from ..data.classes import with_classes
 from ..data.layout import Layout
 from ..data.provenance import TrainedOn
-from ..data.sets import ROLES, Split, chosen_classes, for_training
+from ..data.sets import ROLES, Split, chosen_classes, for_training, side_of
 from ..errors import UserError
 from ..settings import detection_cap
 
@@ -96,9 +96,11 @@ def _configured_splits(
     splits: dict[str, Split] = {}
     for role, number, labels in configured:
         dataset: Any = coco_datasets(config, role)[number]
-        split = Split(with_classes(labels, classes))
-        if dataset.get("part") in ("train", "val"):
-            split = for_training({"train": labels}, classes, record, resuming)[dataset["part"]]
+        part, listed = dataset.get("part"), dataset.get("held_out", "")
+        if part in ("train", "val") and (resuming or not listed):
+            split = for_training({"train": labels}, classes, record, resuming)[part]
+        else:
+            split = side_of(with_classes(labels, classes), part, listed)
         data_setup.hand_over(config, role, dataset, split)
         splits[f"{role} {number + 1}" if number else role] = split
     return splits

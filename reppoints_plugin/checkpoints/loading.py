@@ -54,7 +54,8 @@ def load_model(
     with building("model"):
         model = revert_sync_batchnorm(MODELS.build(config.model))
     load_exactly(model, saved, config)
-    settings = replace(saved.settings, classes=tuple(classes or ()), size=input_size(config))
+    names = classes or map(str, range(model.bbox_head.num_classes))
+    settings = replace(saved.settings, classes=tuple(names), size=input_size(config))
     return Loaded(model.to(target).eval(), config, settings, saved.meta.get("trained_on"))
 
 

@@ -1,6 +1,6 @@
 """Bringing checkpoints of format 1, and those of mmdet 2 and 3, up to today's format.
 
-No other code needs to know how old a checkpoint is.
+No other code asks for a checkpoint's version.
 """
 
 from dataclasses import asdict, replace
@@ -13,12 +13,10 @@ from ..config.data_setup import ann_file_of
 from ..config.parts import coco_datasets
 from ..config.settings import settings_of
 from ..config.upgrade import upgrade_config
-from ..data.provenance import DIGITS, TrainedOn
+from ..data.provenance import TrainedOn
 from ..settings import Settings
 from .config_text import run_config
 from .published import published_name
-
-_MARK_OF_FORMAT_1 = 40  # digits for each training image; its pixels' hash comes first
 
 
 def settings_meta(settings: Settings) -> dict[str, Any]:
@@ -63,8 +61,7 @@ def _trained_on(meta: dict[str, Any], config: dict[str, Any]) -> TrainedOn:
         return TrainedOn(split_by_name=is_divided, label_file=labels)
     record = meta["trained_on"]
     if is_divided and not record["split_by_name"]:
-        starts = range(0, len(record["seen"]), _MARK_OF_FORMAT_1)
-        record["not_held_out"] = "".join(record["seen"][i : i + DIGITS] for i in starts)
+        record["split_by_marks"] = True
         if (dataset.get("filter_cfg") or {}).get("filter_empty_gt"):
             meta["validated_on"] = None  # the empty images that training left out now join them
     return TrainedOn.read(record)

@@ -54,6 +54,8 @@ def hand_over(config: Config, role: str, dataset: Any, split: Split) -> None:
 
 def read_dataset(dataset: Any, role: str, oriented: bool) -> Annotations:
     """Read all the labels that a config's `CocoDataset` names."""
+    if not dataset.get("ann_file"):
+        raise UserError(f"The model names no {role} data to read. Give it with --data DIR.")
     if not ann_file_of(dataset).exists():
         raise UserError(
             f"{ann_file_of(dataset)}: no such file, and the config reads its {role} labels from "

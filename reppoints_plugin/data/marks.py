@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from .copies import SKETCH, appearances, orientations, sketches
+from .old_marks import are_old_copies
 from .verify import ImageFacts
 
 _SIZE = SKETCH + 3
 # In hexadecimal: a hash of the pixels, and then a byte for each number of `_descriptions`. In the
-# marks of format 1, which have no "+", 24 digits follow the hash, and are not used.
-_MARK = re.compile(rf"([0-9a-f]{{16}})(?:\+([0-9a-f]{{{2 * _SIZE}}})|[0-9a-f]{{24}})")
+# marks of format 1, which have no "+", 24 digits for `are_old_copies` follow the hash.
+_MARK = re.compile(rf"([0-9a-f]{{16}})(?:\+([0-9a-f]{{{2 * _SIZE}}})|([0-9a-f]{{24}}))")
 _COPY_DISTANCE = 20  # between the descriptions of an image and a resized or recompressed copy
 
 
@@ -32,11 +33,12 @@ def is_marked(marks: str, paths: Sequence[str], facts: Sequence[ImageFacts | Non
     from scipy.spatial import KDTree
 
     found = _MARK.findall(marks)
-    digests = {digest for digest, _ in found}
+    digests = {digest for digest, _, _ in found}
     marked = np.array([bool(fact and fact.digest[:16] in digests) for fact in facts], dtype=bool)
-    stored = bytes.fromhex("".join(description for _, description in found))
+    stored = bytes.fromhex("".join(description for _, description, _ in found))
     tree = KDTree(np.frombuffer(stored, dtype=np.int8).reshape(-1, _SIZE))
     grey, contrast = appearances(facts)
+    marked |= are_old_copies([old for _, _, old in found if old], paths, grey)
     has_content = np.ptp(grey, axis=(1, 2)) > 0  # All blank images have the same description.
     for turned in orientations(grey):
         rest = np.flatnonzero(has_content & ~marked)

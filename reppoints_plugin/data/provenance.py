@@ -16,7 +16,7 @@ from .notes import listing
 from .splits import held_out_by_name
 from .verify import facts_of
 
-DIGITS = 16  # of an image's hash, in a list of images
+_DIGITS = 16  # of an image's hash, in a list of images
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class TrainedOn:
     seen: str = ""  # the marks of all images that the weights trained on, in earlier runs too
     held_out: str = ""  # the list of validation images, if the run divided its data itself
     # Runs of format 1 stored no such list. `migrate` gives them one of these in its place.
-    not_held_out: str = ""  # the list of the other images
+    split_by_marks: bool = False  # whether it held out just the images that `seen` lacks
     split_by_name: bool = False  # whether `held_out_by_name` divided the data
     label_file: str = ""  # the training labels, if nothing else is known of the images
 
@@ -74,16 +74,17 @@ class TrainedOn:
         """A mask of the images that the run held out. None if it did not divide its data."""
         if self.split_by_name:
             return held_out_by_name(labels).held_out
-        if self.not_held_out:
-            return ~is_listed(self.not_held_out, labels.paths)
+        if self.split_by_marks:
+            return ~is_marked(self.seen, labels.paths, facts_of(labels.paths))
         return is_listed(self.held_out, labels.paths) if self.held_out else None
 
     def divided(self, labels: Annotations) -> bool:
-        """Whether `labels` has images of both sides of the run's automatic split."""
+        """Whether `labels` is the set that the run divided, although it may have changed since."""
         held_out = self.held_out_in(labels)
         if held_out is None or not held_out.any():
             return False
-        return self._names(labels) or bool(self.seen_in(labels.select(~held_out)))
+        half = min(len(labels.images), self.images) / 2
+        return len(self.seen_in(labels)) >= half if self.seen else self._names(labels)
 
     def warning(self, labels: Annotations, part: str | None) -> str:
         """Say if the weights trained on some of `labels`, or if that cannot be ruled out."""
@@ -109,13 +110,13 @@ class TrainedOn:
 
 def list_images(paths: Sequence[str]) -> str:
     """A list of images as one string: a hash of each one's pixels."""
-    return "".join(sorted({fact.digest[:DIGITS] for fact in facts_of(paths) if fact}))
+    return "".join(sorted({fact.digest[:_DIGITS] for fact in facts_of(paths) if fact}))
 
 
 def is_listed(listed: str, paths: Sequence[str]) -> np.ndarray:
     """A mask of the images that are in a list from `list_images`."""
-    digests = {listed[start : start + DIGITS] for start in range(0, len(listed), DIGITS)}
-    return np.array([bool(fact and fact.digest[:DIGITS] in digests) for fact in facts_of(paths)])
+    digests = {listed[start : start + _DIGITS] for start in range(0, len(listed), _DIGITS)}
+    return np.array([bool(fact and fact.digest[:_DIGITS] in digests) for fact in facts_of(paths)])
 
 
 def _hash(value: object, digits: int) -> str:

@@ -13,7 +13,7 @@ from .annotations import Annotations, ImageEntry, Objects
 from .classes import class_places, require_classes, with_classes
 from .labels import read_labels
 from .layout import Layout, read_layout
-from .notes import Note, listing
+from .notes import Note, listing, note
 from .provenance import TrainedOn, is_listed, list_images
 from .verify import facts_of
 
@@ -37,7 +37,7 @@ class Split:
         return ", ".join(str(origin.ann_file) for origin in self.labels.origins)
 
     def arguments(self) -> dict[str, Any]:
-        """Plain data from which `read_split` reads the same labels again."""
+        """Plain data from which `read_named` reads the same labels again."""
         first, *others = (
             dict(
                 ann_file=str(origin.ann_file),
@@ -127,8 +127,8 @@ def for_training(
     result = {role: Split(with_classes(labels, classes)) for role, labels in found.items()}
     if "train" not in found or "val" in found:
         return result
-    held_out = record.held_out_in(found["train"]) if record and resuming else None
-    return divide(result.pop("train").labels, held_out, record) | result
+    mask = record.held_out_in(found["train"]) if record and resuming else None
+    return automatic_split(result.pop("train").labels, mask, record) | result
 
 
 def for_scoring(
@@ -145,10 +145,11 @@ def for_scoring(
         return name, Split(next(iter(found.values())))
     if "train" in found and "val" not in found and name in (None, "train", "val"):
         labels = found["train"]
-        held_out = record.held_out_in(labels) if record and record.divided(labels) else None
-        if name is None and held_out is None:
+        if record and record.divided(labels):
+            return name or "val", _stored_split(labels, record)[name or "val"]
+        if name is None:
             return "all", Split(labels)
-        return name or "val", divide(labels, held_out, record)[name or "val"]
+        return name, automatic_split(labels, record=record)[name]
     if (name := name or "val") not in found:
         files = listing(sorted({labels.path.name for labels in found.values()}))
         names = [role for role in ROLES if role in found or (role == "val" and "train" in found)]
@@ -158,24 +159,34 @@ def for_scoring(
     return name, Split(found[name])
 
 
-def divide(
-    labels: Annotations, held_out: np.ndarray | None = None, record: TrainedOn | None = None
+def _stored_split(labels: Annotations, record: TrainedOn) -> dict[str, Split]:
+    """The split that the run of `record` made. Images that it never had are counted."""
+    sides = automatic_split(labels, record.held_out_in(labels))
+    train, val = sides["train"].labels, sides["val"].labels
+    seen = set(record.seen_in(train))
+    new = [image.file_name for image in train.images if record.seen and image.file_name not in seen]
+    notes = note("images that the run neither trained on nor held out, not in val", new)
+    return sides | {"val": replace(sides["val"], labels=replace(val, notes=(*val.notes, *notes)))}
+
+
+def automatic_split(
+    labels: Annotations, mask: np.ndarray | None = None, record: TrainedOn | None = None
 ) -> dict[str, Split]:
-    """Both sides of the automatic split. `held_out` is its mask, if that is already decided.
+    """Both sides of the automatic split. `mask` has the validation images, if they are decided.
 
     A new split holds out no image that `record` has trained on.
     """
     notes: list[Note] = []
-    if held_out is None:
+    if mask is None:
         seen = frozenset(record.seen_in(labels) if record else ())
-        held_out, notes = splits.divide(labels, tuple(facts_of(labels.paths)), seen)
-    elif held_out.all() or not held_out.any():
+        mask, notes = splits.divide(labels, tuple(facts_of(labels.paths)), seen)
+    elif mask.all() or not mask.any():
         raise UserError(
             f"{labels.path}: these are not the images that the run divided into training and "
             "validation. Give the run's own data, or start a new run with --weights."
         )
     labels = replace(labels, notes=(*labels.notes, *notes))
-    train, val = labels.select(~held_out), labels.select(held_out)
+    train, val = labels.select(~mask), labels.select(mask)
     listed = list_images(val.paths)
     return dict(train=Split(train, "train", listed), val=Split(val, "val", listed))
 
@@ -199,4 +210,4 @@ def side_of(labels: Annotations, part: str | None, held_out: str = "") -> Split:
         raise UserError(f"{labels.path}: part={part!r} is unknown. Use 'train', 'val' or None.")
     if part is None:
         return Split(labels)
-    return divide(labels, is_listed(held_out, labels.paths) if held_out else None)[part]
+    return automatic_split(labels, is_listed(held_out, labels.paths) if held_out else None)[part]

@@ -154,6 +154,16 @@ def test_the_callers_random_draws_go_on_as_if_nothing_had_run(shapes, tmp_path):
         return random.random(), np.random.rand(), torch.rand(1).item()
 
     def both():
-        rp.evaluate(rp.train(MICRO, shapes, epochs=1, size=64, work_dir=tmp_path).best, shapes)
+        rp.evaluate(
+            rp.train(MICRO, shapes, epochs=1, size=64, work_dir=tmp_path).best, shapes, tta=True
+        )
 
     assert draws(both) == draws(lambda: None)
+
+
+def test_weights_with_no_class_names_take_those_of_the_data(finished_run, shapes, tmp_path):
+    torch.save(torch.load(finished_run / "best.pth")["state_dict"], bare := tmp_path / "bare.pth")
+    _, expected = predictions(finished_run / "best.pth", shapes, tmp_path)
+    assert predictions(bare, shapes, tmp_path, config=MICRO)[1] == expected
+    options = {"model.bbox_head.num_classes": 3}
+    assert rp.Detector.load(bare, MICRO, cfg_options=options).classes == ("0", "1", "2")

@@ -69,6 +69,15 @@ def test_the_stored_list_decides_what_is_scored_when_the_set_has_grown(root):
     write_photos(root, ordinary(60))
     assert names(divided(root)["val"]) != held_out
     assert scored(root, trained) == ("val", held_out, "")
+    _, split = for_scoring(read_layout(root).splits, None, trained)
+    assert "neither trained on nor held out, not in val: 40" in str(split.labels.notes[-1])
+
+
+def test_a_new_set_that_shares_two_images_with_the_run_is_scored_whole(root, tmp_path):
+    shared = {min(names(split)) for split in divided(root).values()}
+    photos = {f"old_{name}": ordinary(20)[name] for name in shared} | ordinary(20, seed=1)
+    name, images, warning = scored(write_photos(tmp_path / "new", photos), record(root))
+    assert (name, len(images)) == ("all", 22) and "trained on 1 of these 22" in warning
 
 
 def test_the_held_out_images_alone_are_scored_whole(root, tmp_path):

@@ -4,6 +4,7 @@
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -112,6 +113,15 @@ def test_the_stored_threshold_is_the_default(expected, model):
 @pytest.mark.parametrize(("release", "model"), CHECKPOINTS[1:])
 def test_a_checkpoint_is_scored_on_the_same_images_after_the_data_moved(expected, model, data):
     assert_same_scores(rp.evaluate(model, data, device="cpu"), expected["models"][model])
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_recompressed_copies_of_its_training_images_are_not_scored(expected, data, tmp_path):
+    copies = shutil.copytree(data, tmp_path / "copies")
+    for path in (path for path in copies.rglob("*") if path.suffix in (".png", ".bmp")):
+        Image.open(path).convert("RGB").save(path, "JPEG", quality=90)
+    evaluation = rp.evaluate("run/best.pth", copies, device="cpu")
+    assert evaluation.images == rp.evaluate("run/best.pth", data, device="cpu").images == 9
 
 
 @pytest.mark.parametrize("give_data", [True, False], ids=["with data", "without data"])
