@@ -5,10 +5,12 @@ rotated rectangle in the order of its outline. Every function takes both, so tha
 not know which it has. Functions of two arrays pair their rows, and broadcast.
 """
 
+import math
+
 import cv2
 import numpy as np
 
-UPRIGHT, ORIENTED = 4, 8  # how many numbers a box has
+ORIENTED = 8  # how many numbers an oriented box has
 _CORNER_COLUMNS = [0, 1, 2, 1, 2, 3, 0, 3]
 
 
@@ -20,6 +22,33 @@ def to_corners(boxes: np.ndarray) -> np.ndarray:
     """The corners (..., 4, 2) of boxes. An upright box's go clockwise from its top left."""
     columns = boxes if is_oriented(boxes) else boxes[..., _CORNER_COLUMNS]
     return columns.reshape(*boxes.shape[:-1], 4, 2)
+
+
+def around(x: float, y: float, width: float, height: float) -> tuple[float, ...]:
+    """The upright box with its centre at (x, y)."""
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def rotate(points: np.ndarray, radians: float) -> np.ndarray:
+    """Rotate points (..., 2) about the origin, clockwise on the screen."""
+    cos, sin = math.cos(radians), math.sin(radians)
+    return points @ np.array([[cos, sin], [-sin, cos]])
+
+
+def rotate_box(box: np.ndarray, degrees: float) -> np.ndarray:
+    """The oriented box (8,) that one box becomes when it is rotated about its centre."""
+    corners = to_corners(box)
+    centre = corners.mean(axis=0)
+    # Rounding takes away the noise of sines and cosines, so a right angle stays upright.
+    return (centre + rotate(corners - centre, math.radians(degrees))).round(9).ravel()
+
+
+def mask_outline(mask: np.ndarray, left: float = 0, top: float = 0) -> np.ndarray:
+    """The corners (K, 2) of the first and the last pixel in each row of a mask (H, W)."""
+    rows = np.flatnonzero(mask.any(axis=1))
+    ends = mask[rows].argmax(axis=1), mask.shape[1] - mask[rows, ::-1].argmax(axis=1)
+    corners = [np.column_stack([x, y]) for x in ends for y in (rows, rows + 1)]
+    return np.concatenate(corners) + np.array([left, top], dtype=float)
 
 
 def enclose(points: np.ndarray, oriented: bool) -> np.ndarray:

@@ -58,10 +58,9 @@ def clean(path: Path, stated: Stated, oriented: bool = False) -> Annotations:
 def _least_rectangles(boxes: np.ndarray, outlines: dict[int, np.ndarray]) -> np.ndarray:
     """Oriented boxes (N, 8): round its outline for a row that has one, or else the box itself."""
     corners = geometry.to_corners(boxes)
-    for row, points in outlines.items():
-        corners[row] = (
-            points if len(points) == 4 else geometry.least_rectangle(points).reshape(4, 2)
-        )
+    for row, outline in outlines.items():
+        reduced = outline if len(outline) == 8 else geometry.least_rectangle(outline.reshape(-1, 2))
+        corners[row] = geometry.to_corners(reduced)
     # Rounding first takes away the noise of sines and cosines, so a right angle stays upright.
     blocks = np.array_split(corners.round(9), len(corners) // 50_000 + 1)  # to bound the memory
     return np.concatenate([geometry.enclose(block, oriented=True) for block in blocks])

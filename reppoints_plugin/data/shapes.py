@@ -95,7 +95,7 @@ def _single(rng: np.random.Generator) -> list[_Shape]:
         _polygon(3) * [1, rng.uniform(0.85, 1.15)],
         _polygon(10) * np.tile([1, 0.45], 5)[:, None],
     )[label]
-    outline = _rotated(outline, rng.uniform(0, 2 * math.pi))
+    outline = geometry.rotate(outline, rng.uniform(0, 2 * math.pi))
     extent = np.ptp(outline, axis=0)
     # Even on a log scale: small shapes are the more common, so that several fit in an image.
     length = math.exp(rng.uniform(math.log(32), math.log(80)))
@@ -109,14 +109,8 @@ def _long_shape(rng: np.random.Generator) -> list[_Shape]:
     outline = (_polygon(64, start=math.pi / 64), _polygon(4, start=math.pi / 4), arrow)[label]
     length = math.exp(rng.uniform(math.log(36), math.log(80)))
     extent = length * np.array([1, rng.uniform(0.3, 1 if label == 1 else 0.5)])
-    return [
-        _Shape(label, _rotated(_fit(outline, extent), rng.uniform(0, 2 * math.pi)), rng.random())
-    ]
-
-
-def _rotated(outline: np.ndarray, angle: float) -> np.ndarray:
-    cos, sin = math.cos(angle), math.sin(angle)
-    return outline @ np.array([[cos, sin], [-sin, cos]])
+    rotated = geometry.rotate(_fit(outline, extent), rng.uniform(0, 2 * math.pi))
+    return [_Shape(label, rotated, rng.random())]
 
 
 def _pair(rng: np.random.Generator) -> list[_Shape]:

@@ -13,13 +13,12 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from ...errors import UserError
+from ...geometry import rotate_box
 from ..annotations import ImageEntry, Objects
-from ..boxes import Outline
 from ..notes import Note, note
 from ..records import Id, id_order, to_number
 
 ROTATED = "rotated boxes replaced by their upright hulls (--oriented keeps their angles)"
-DIFFICULT = "difficult objects, neither learned nor scored"
 MAX_COORDINATE = 1e9
 
 
@@ -46,7 +45,7 @@ class Stated(NamedTuple):
     objects: Objects  # in any order; an area that is not stated is NaN
     notes: list[Note]
     files: list[str]  # that the labels were read from
-    # For the rows of `objects` that are not upright boxes, points (K, 2) that enclose the shape.
+    # For the rows of `objects` that are not upright boxes, the x, y points of their outlines.
     outlines: dict[int, np.ndarray]
     oriented: bool = False  # whether the format is one for rotated boxes
     names_file: Path | None = None  # as in `Origin`
@@ -69,16 +68,28 @@ class Collector:
         self.images.append(ImageEntry(key or file_name, file_name, size))
 
     def add_box(
-        self, category: Id, box: Sequence[float], ignored: bool = False, outline: Outline = ()
+        self, category: Id, box: Sequence[float], ignored: bool = False, degrees: float = 0
     ) -> None:
         """Give the last image an object, as (x1, y1, x2, y2) in pixels.
 
-        For any shape but an upright box, `outline` is its x, y points and `box` is their hull.
+        Args:
+            ignored: Whether it is marked as difficult, and so is neither learned nor scored.
+            degrees: By how much the box is rotated about its centre, clockwise.
         """
-        if len(outline) and (self.oriented or np.size(outline) == 8):
-            self._outlines[len(self._categories)] = np.reshape(outline, (-1, 2))
+        if degrees:
+            self.count(ROTATED)
+            return self.add_shape(category, rotate_box(np.array(box), degrees).tolist(), ignored)
+        if ignored:
+            self.count("difficult objects, neither learned nor scored")
         self._categories.append(category)
         self._rows.extend((len(self.images) - 1, *box, ignored))
+
+    def add_shape(self, category: Id, outline: Sequence[float], ignored: bool = False) -> None:
+        """As `add_box`, for any other shape. Its `outline` is x1, y1, x2, y2, x3, and so on."""
+        if self.oriented or len(outline) == 8:
+            self._outlines[len(self._categories)] = np.array(outline)
+        xs, ys = outline[0::2], outline[1::2]
+        self.add_box(category, (min(xs), min(ys), max(xs), max(ys)), ignored)
 
     def count(self, what: str, example: str = "") -> None:
         """Count a case for a note. The example is by default the last image."""

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,8 @@ from numpy.typing import ArrayLike
 from pycocotools import mask as masks
 
 from ...errors import UserError
-from ...geometry import least_rectangle
+from ...geometry import enclose, hulls, least_rectangle, mask_outline, rotate_box
 from ..annotations import ImageEntry, Objects
-from ..boxes import hull, mask_outline, rotated_corners, rotated_hull
 from ..classes import tidy
 from ..folder import Folder, role_of
 from ..notes import Note, note
@@ -56,7 +56,7 @@ def find(folder: Folder) -> list[Found]:
 
 def read(source: Source) -> Stated:
     path = source.path
-    content = base.read_json(path, _keep_rectangle if source.oriented else _mask_as_box)
+    content = base.read_json(path, partial(_reduce_mask, bool(source.oriented)))
     if not isinstance(content, dict) or "images" not in content:
         raise UserError(
             f"{path}: not COCO JSON, which is one object with 'images', 'annotations' and "
@@ -76,7 +76,7 @@ def images_with_plain_boxes(path: Path) -> set[str]:
     """The ids of the images with a box that is neither marked as a crowd nor taken from a mask."""
     return {
         id_key(record.get("image_id"))
-        for record in base.read_json(path, _mask_as_box)["annotations"]
+        for record in base.read_json(path, partial(_reduce_mask, False))["annotations"]
         if not (to_flag(record.get("iscrowd")) or "from_mask" in record)
     }
 
@@ -193,9 +193,11 @@ def _read_objects(
     degrees = np.array([to_number(_attributes(record).get("rotation") or 0) for record in records])
     rotated = np.isfinite(degrees) & (degrees != 0)
     for row in np.flatnonzero(rotated):
-        records[row]["outline"] = rotated_corners(boxes[row], degrees[row])
-        boxes[row] = rotated_hull(boxes[row], degrees[row])
-    section.require_all(["bad_mask" not in r for r in records], "segmentation", "a polygon or mask")
+        records[row]["outline"] = rotate_box(boxes[row], degrees[row])
+        boxes[row] = hulls(records[row]["outline"])
+    section.require_all(
+        [not r.get("bad_mask") for r in records], "segmentation", "a polygon or mask"
+    )
     kept = enumerate(record.get("outline") for record in compress(records, listed))
     outlines = {row: outline for row, outline in kept if isinstance(outline, np.ndarray)}
     # Converters store rotated boxes as polygons of four points.
@@ -232,8 +234,8 @@ def _read_flags(section: _Section, key: str) -> np.ndarray:
     return np.array(flags, dtype=bool)
 
 
-def _mask_as_box(record: Record) -> Record:
-    # Masks are most of a COCO file. Dropped as each is parsed, they never fill the memory.
+def _reduce_mask(oriented: bool, record: Record) -> Record:
+    """Keep only what is needed of a mask, as soon as it is parsed. Masks are most of a file."""
     mask = record.pop("segmentation", None)
     if not mask:
         return record
@@ -241,39 +243,31 @@ def _mask_as_box(record: Record) -> Record:
         record["painted"] = True
     elif isinstance(mask, list) and isinstance(mask[0], list) and len(mask[0]) == 8:
         record["tilted"] = mask[0][0] not in mask[0][2::2]
-    if record.get("bbox") in (None, [], [0, 0, 0, 0]):
-        try:
-            is_code = isinstance(mask, dict)
-            record["bbox"] = masks.toBbox(_rle(mask)).tolist() if is_code else _polygon_box(mask)
-            record["from_mask"] = True
-        except (TypeError, ValueError, KeyError, OverflowError):
-            pass  # The reader reports the missing box, and can say where it is.
+    try:
+        if record.get("bbox") in (None, [], [0, 0, 0, 0]):
+            record.update(bbox=_mask_box(mask), from_mask=True)
+        if oriented and len(points := _mask_points(mask)) > 2:
+            record["outline"] = points.ravel() if len(points) == 4 else least_rectangle(points)
+    except (TypeError, ValueError, KeyError, OverflowError, MemoryError):
+        record.update(segmentation=mask, bad_mask=oriented)  # The reader can say where it is.
     return record
 
 
-def _keep_rectangle(record: Record) -> Record:
-    """As `_mask_as_box`, but keep the corners of each mask's least rectangle."""
-    mask, record = record.get("segmentation"), _mask_as_box(record)
-    if mask:
-        try:
-            if isinstance(mask, dict):
-                points = mask_outline(masks.decode(_rle(mask)))
-            else:
-                points = np.hstack(mask).astype(float).reshape(-1, 2)
-            if not (np.abs(points) < base.MAX_COORDINATE).all():
-                raise ValueError("not coordinates")
-            if len(points) > 4:  # Only the corners are kept, to save memory.
-                points = least_rectangle(points).reshape(4, 2)
-            if len(points) > 2:
-                record["outline"] = points
-        except (TypeError, ValueError, KeyError, OverflowError, MemoryError):
-            record.update(segmentation=mask, bad_mask=True)
-    return record
-
-
-def _polygon_box(polygons: Any) -> list[float]:
-    x1, y1, x2, y2 = hull(np.hstack(polygons).astype(float).ravel().tolist())
+def _mask_box(mask: Any) -> list[float]:
+    if isinstance(mask, dict):
+        return masks.toBbox(_rle(mask)).tolist()
+    x1, y1, x2, y2 = enclose(_mask_points(mask), oriented=False).tolist()
     return [x1, y1, x2 - x1, y2 - y1]
+
+
+def _mask_points(mask: Any) -> np.ndarray:
+    """Points (K, 2) on the outline of a run-length code, or of a list of polygons."""
+    if isinstance(mask, dict):
+        return mask_outline(masks.decode(_rle(mask)))
+    points = np.hstack(mask).astype(float).reshape(-1, 2)
+    if not (np.abs(points) < base.MAX_COORDINATE).all():
+        raise ValueError("not coordinates")
+    return points
 
 
 def _rle(mask: Record) -> Any:

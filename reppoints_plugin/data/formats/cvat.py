@@ -1,5 +1,6 @@
 """CVAT's own XML, for images or for video: one file, which for a project holds several subsets."""
 
+import math
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -8,7 +9,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from ...errors import UserError
-from ..boxes import Box, Outline, around, hull, mask_outline, rotated_corners, rotated_hull
+from ...geometry import around, mask_outline, rotate
 from ..folder import Folder, role_of
 from . import base
 from .base import Collector, Found, Source, Stated, number
@@ -54,14 +55,9 @@ def read(source: Source) -> Stated:
             where = f"a <{shape.tag}> in {_name(image)}"
             if not (name := shape.get("label", "").strip()):
                 raise UserError(f"{path}: {where} has no label. Give it its class.")
-            box, outline = _shape(path, where, shape, bool(source.oriented))
-            if degrees := number(path, f"the rotation of {where}", shape.get("rotation", 0)):
-                outline = rotated_corners(box, degrees)
-                box = rotated_hull(box, degrees, ellipse=shape.tag == "ellipse")
-                labels.count(base.ROTATED)
             if name not in ids:
                 ids[name] = max(ids.values(), default=0) + 1
-            labels.add_box(ids[name], box, outline=outline)
+            _add_shape(labels, ids[name], shape, path, where)
     return labels.stated([str(path)], [(key, name) for name, key in ids.items()])
 
 
@@ -69,31 +65,36 @@ def _name(image: Element) -> str:
     return base.image_name(image.get("name", ""))
 
 
-def _shape(path: Path, where: str, shape: Element, read_masks: bool) -> tuple[Box, Outline]:
+def _add_shape(labels: Collector, category: int, shape: Element, path: Path, where: str) -> None:
     def numbers(*keys: str) -> list[float]:
         return [number(path, f"{key} of {where}", shape.get(key)) for key in keys]
 
+    degrees = number(path, f"the rotation of {where}", shape.get("rotation", 0))
     if shape.tag == "box":
-        x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-        return (x1, y1, x2, y2), ()
-    if shape.tag == "ellipse":
-        x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-        return around(x, y, 2 * radius_x, 2 * radius_y), ()
-    if shape.tag == "mask":
+        labels.add_box(category, numbers("xtl", "ytl", "xbr", "ybr"), degrees=degrees)
+    elif shape.tag == "ellipse":
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")
+        if degrees and not labels.oriented:  # Its hull is smaller than that of its rotated box.
+            labels.count(base.ROTATED)
+            axes = rotate(np.diag([across, down]), math.radians(degrees))
+            (across, down), degrees = np.hypot(*axes).round(9), 0
+        labels.add_box(category, around(x, y, 2 * across, 2 * down), degrees=degrees)
+    elif shape.tag == "polygon":
+        points = (point.partition(",") for point in shape.get("points", "").split(";"))
+        outline = [number(path, f"a point of {where}", v) for x, _, y in points for v in (x, y)]
+        labels.add_shape(category, outline)
+    else:
         left, top, width, height = numbers("left", "top", "width", "height")
-        box = left, top, left + width, top + height
-        if not read_masks:
-            return box, ()
+        if not labels.oriented:
+            return labels.add_box(category, (left, top, left + width, top + height))
         # The runs go along the rows of the box, and the first is of background.
         runs = [number(path, f"a run of {where}", run) for run in shape.get("rle", "").split(",")]
         try:
             mask = np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, dtype=int))
-            return box, mask_outline(mask.reshape(int(height), int(width)), left, top)
+            painted = mask_outline(mask.reshape(int(height), int(width)), left, top)
         except ValueError:
             raise UserError(f"{path}: the runs of {where} do not fill it. Draw it again.") from None
-    points = (point.partition(",") for point in shape.get("points", "").split(";"))
-    outline = [number(path, f"a point of {where}", v) for x, _, y in points for v in (x, y)]
-    return hull(outline), outline
+        labels.add_shape(category, painted.ravel().tolist() or [left, top])
 
 
 def _images(path: Path, document: Element) -> list[Element]:

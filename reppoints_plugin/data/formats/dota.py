@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from ...errors import UserError
-from ..boxes import hull
 from ..folder import Folder
 from ..paths import relative
 from ..verify import facts_of
@@ -56,9 +55,6 @@ def _add_object(labels: Collector, file: str, row: int, fields: list[str]) -> No
             "a difficulty of 0, 1 or 2. Write it as '10 10 50 20 45 40 5 30 small-vehicle 0'."
         )
     corners = [base.number(file, f"a corner in line {row}", value) for value in fields[:8]]
-    # Tools that cut DOTA's images into tiles give a difficulty of 2 to the objects that they cut.
-    difficult = fields[9:] in (["1"], ["2"])
-    if difficult:
-        labels.count(base.DIFFICULT)
     labels.count(base.ROTATED)
-    labels.add_box(fields[8], hull(corners), difficult, corners)
+    # Tools that cut DOTA's images into tiles give a difficulty of 2 to the objects that they cut.
+    labels.add_shape(fields[8], corners, ignored=fields[9:] in (["1"], ["2"]))

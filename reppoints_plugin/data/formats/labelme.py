@@ -15,8 +15,7 @@ from platformdirs import user_cache_path
 
 from ...errors import UserError
 from ...files import atomic_write
-from ...geometry import to_corners
-from ..boxes import around, hull, mask_outline
+from ...geometry import around, enclose, mask_outline, to_corners
 from ..folder import Folder
 from ..paths import relative
 from ..records import to_flag
@@ -95,7 +94,8 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
             if kind == "mask" and labels.oriented:
                 points = _mask_points(file, position, shape.get("mask"), points)
             elif kind in ("rectangle", "circle", "mask"):
-                points = to_corners(np.array(hull(points))).ravel().tolist()
+                box = enclose(np.reshape(points, (-1, 2)), oriented=False)
+                points = to_corners(box).ravel().tolist()
             difficult = bool(to_flag(shape.get("difficult")))
             group = position if shape.get("group_id") is None else str(shape["group_id"])
             key = str(label).strip(), group, difficult
@@ -103,9 +103,7 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
                 labels.count("shapes joined to another with their label and group_id")
             pieces[key] += points
     for (name, _, difficult), points in pieces.items():
-        if difficult:
-            labels.count(base.DIFFICULT)
-        labels.add_box(name, hull(points), difficult, points)
+        labels.add_shape(name, points, difficult)
 
 
 def _points(file: str, position: int, points: Any) -> list[float]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...errors import UserError
-from ..boxes import Box, around, rotated_corners, rotated_hull
+from ...geometry import around
 from ..folder import SPELLINGS, Folder, role_of
 from ..paths import relative
 from ..records import to_flag
@@ -73,23 +73,14 @@ def _add_object(labels: Collector, file: str, item: Element, origin: int) -> Non
             number(file, f"<{tag}> of {name!r}", item.findtext(f"{parent}/{tag}")) for tag in tags
         ]
 
-    box: Box
     if item.find("robndbox") is not None:  # roLabelImg
         x, y, width, height, radians = numbers("robndbox", "cx", "cy", "w", "h", "angle")
         box, degrees = around(x, y, width, height), math.degrees(radians)
     else:
-        x1, y1, x2, y2 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
-        box = x1 - origin, y1 - origin, x2 - origin, y2 - origin
+        box = tuple(value - origin for value in numbers("bndbox", "xmin", "ymin", "xmax", "ymax"))
         rotation = item.findtext("attributes/attribute[name='rotation']/value")  # CVAT
         degrees = number(file, f"the rotation of {name!r}", rotation or 0)
-    corners = rotated_corners(box, degrees) if degrees else ()
-    if degrees:
-        box = rotated_hull(box, degrees)
-        labels.count(base.ROTATED)
-    difficult = bool(to_flag(item.findtext("difficult")))
-    if difficult:
-        labels.count(base.DIFFICULT)
-    labels.add_box(name, box, difficult, corners)
+    labels.add_box(name, box, bool(to_flag(item.findtext("difficult"))), degrees)
 
 
 def _is_voc(file: str) -> bool:

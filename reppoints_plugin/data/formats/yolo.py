@@ -19,7 +19,6 @@ import numpy as np
 from ... import geometry
 from ...errors import UserError
 from ...files import is_output
-from ..boxes import around, hull
 from ..folder import Folder, role_of
 from ..notes import listing, note
 from ..paths import PREDICTED, is_image, relative, stem_of, suffix_of, walk_files
@@ -147,14 +146,12 @@ def read(source: Source) -> Stated:
         size = (fact.width, fact.height) if fact else None
         labels.add_image(relative(image, source.image_dir), size)
         if file:
-            _add_lines(labels, file, names, size or _ANY_SIZE)
+            _add_lines(labels, file, names, *(size or _ANY_SIZE))
         else:
             labels.count("images with no label file, used as background")
     stated = labels.stated([*names.files, *lists, *files], list(names.names.items()))
-    sizes = np.array([image.size or _ANY_SIZE for image in stated.images]).reshape(-1, 2)
-    boxes = stated.objects.boxes
     # Fractions are stored rounded. Hundredths of a pixel give back the box that was drawn.
-    boxes[:] = (boxes * np.tile(sizes, 2)[stated.objects.images]).round(2)
+    boxes = stated.objects.boxes.round(2, out=stated.objects.boxes)
     if not names.names:
         what = "classes named by their numbers, as there is no data.yaml, classes.txt or obj.names"
         stated.notes.extend(note(what, [name for _, name in stated.categories]))
@@ -201,7 +198,7 @@ def _label_of(image: str) -> str:
     return next(filter(os.path.isfile, (mirrored, beside)), "")
 
 
-def _add_lines(labels: Collector, file: str, names: ClassNames, size: tuple[int, int]) -> None:
+def _add_lines(labels: Collector, file: str, names: ClassNames, width: int, height: int) -> None:
     for row, line in enumerate(base.read_text(file).splitlines(), 1):
         if not (fields := line.split()):
             continue
@@ -212,11 +209,12 @@ def _add_lines(labels: Collector, file: str, names: ClassNames, size: tuple[int,
         if len(fields) == 6:
             labels.count("lines with a sixth value, such as a score, that is not used")
         if len(values) == 4:
-            labels.add_box(label, around(*values))
+            x1, y1, x2, y2 = geometry.around(*values)
+            labels.add_box(label, (x1 * width, y1 * height, x2 * width, y2 * height))
         else:
             labels.count(f"polygons and {base.ROTATED}")
-            outline = (np.reshape(values, (-1, 2)) * size).round(2)
-            labels.add_box(label, hull(values), outline=outline)
+            outline = np.reshape(values, (-1, 2)) * (width, height)
+            labels.add_shape(label, outline.round(2).ravel().tolist())
 
 
 def _parse(fields: list[str], names: ClassNames) -> tuple[int, list[float]]:
