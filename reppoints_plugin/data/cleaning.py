@@ -3,24 +3,29 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from .. import geometry
 from ..errors import UserError
-from .annotations import Annotations, ImageEntry, Objects
+from .annotations import Annotations, ImageEntry, Objects, Origin
 from .classes import tidy
 from .formats.base import ROTATED, Stated
 from .notes import Note, listing, note
+from .paths import locate_images
 from .records import Id
+from .verify import sizes_of
 
 # Coordinates are stored rounded, so an honest box can end this many pixels outside its image.
 _ROUNDING = 0.05
 
 
-def clean(path: Path, stated: Stated, oriented: bool = False) -> Annotations:
-    """Merge equal class names, mend or drop boxes, and put everything in a fixed order."""
+def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annotations:
+    """Merge equal class names, mend or drop boxes, and put everything in a fixed order.
+
+    With `locate`, the images are found too, and their real sizes stand in for missing ones.
+    """
+    path = origin.ann_file
     if not stated.images:
         raise UserError(f"{path}: it lists no images. Export the labels again.")
     ids_used = Counter(image.id for image in stated.images)
@@ -42,7 +47,8 @@ def clean(path: Path, stated: Stated, oriented: bool = False) -> Annotations:
     if oriented:
         objects = objects._replace(boxes=_least_rectangles(objects.boxes, stated.outlines))
         stated = stated._replace(notes=[n for n in stated.notes if not n.what.endswith(ROTATED)])
-    objects, box_notes = mend_boxes(objects, images)
+    paths = locate_images(origin.image_dir, [image.file_name for image in images]) if locate else []
+    objects, box_notes = mend_boxes(objects, _with_sizes(images, paths))
 
     name_ranks = np.argsort(np.argsort(classes))
     keys = name_ranks[objects.labels], *objects.boxes.T, objects.images
@@ -52,7 +58,15 @@ def clean(path: Path, stated: Stated, oriented: bool = False) -> Annotations:
     uses = Counter(image.file_name for image in images)
     notes += note("images labelled several times, kept apart", [n for n in uses if uses[n] > 1])
     notes += note("images with no stated size", [i.file_name for i in images if i.size is None])
-    return Annotations(path, classes, ids, images, objects, (*stated.notes, *notes, *box_notes))
+    notes = [*stated.notes, *notes, *box_notes]
+    return Annotations(path, classes, ids, images, objects, tuple(notes), tuple(paths), (origin,))
+
+
+def _with_sizes(images: Sequence[ImageEntry], paths: list[str]) -> Sequence[ImageEntry]:
+    if not paths or all(image.size for image in images):
+        return images
+    sizes = zip(images, sizes_of(paths), strict=True)
+    return [image._replace(size=image.size or size) for image, size in sizes]
 
 
 def _least_rectangles(boxes: np.ndarray, outlines: dict[int, np.ndarray]) -> np.ndarray:

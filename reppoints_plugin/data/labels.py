@@ -1,19 +1,17 @@
 """Read the labels of one split. Nothing is remembered between calls."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
 from .annotations import Annotations, Origin
-from .cleaning import clean, mend_boxes
+from .cleaning import clean
 from .folder import Folder
 from .formats import FORMATS
 from .formats.base import Source
 from .formats.per_image import set_folder
 from .notes import listing
-from .paths import is_image, list_folder, locate_images
-from .verify import facts_of
+from .paths import is_image, list_folder
 
 _NOT_COCO = (".txt", ".xml", ".yaml", ".yml")
 
@@ -55,18 +53,7 @@ def read_source(
     stated = FORMATS[label_format].read(source)
     path, image_dir, subset, oriented = source
     origin = Origin(path, image_dir, label_format, subset, stated.names_file, stated.split_file)
-    data = clean(path, stated, stated.oriented if oriented is None else oriented)
-    data = replace(data, origins=(origin,))
-    if locate:
-        paths = locate_images(image_dir, [image.file_name for image in data.images])
-        data = replace(data, paths=tuple(paths))
-    if locate and not all(image.size for image in data.images):
-        images = [
-            image._replace(size=image.size or (facts.width, facts.height)) if facts else image
-            for image, facts in zip(data.images, facts_of(paths), strict=True)
-        ]
-        objects, notes = mend_boxes(data.objects, images)
-        data = replace(data, objects=objects, notes=(*data.notes, *notes))
+    data = clean(origin, stated, stated.oriented if oriented is None else oriented, locate)
     return data, [str(path), *stated.files]
 
 

@@ -150,15 +150,6 @@ def suffix_of(path: str) -> str:
     return path[path.rfind(".") :].lower()
 
 
-def file_version(path: str | Path) -> str:
-    """A text that changes when the file or folder does."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
-
-
 def _folded(name: str) -> str:
     # Names that were written on Windows or macOS may differ in case or in the form of accents.
     return unicodedata.normalize("NFC", name).casefold()

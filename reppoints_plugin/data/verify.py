@@ -17,7 +17,6 @@ from ..errors import UserError
 from ..files import taking_turns
 from ..progress import track
 from .images import decode_image
-from .paths import file_version
 
 THUMBNAIL = 16  # pixels a side
 _THREADS = 8
@@ -49,7 +48,7 @@ def verify_images(paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
         outcomes: dict[str, ImageFacts | UserError] = {}
         pending = {}
         for path, folder in folders.items():
-            version, entry = file_version(path), known[folder].get(path)
+            version, entry = _version(path), known[folder].get(path)
             if entry and entry[0] == version:
                 outcomes[path] = ImageFacts._make(entry[1])
             else:
@@ -76,6 +75,20 @@ def facts_of(paths: Sequence[str]) -> list[ImageFacts | None]:
     """The facts of each image, or None where it cannot be read."""
     outcomes = verify_images(paths)
     return [o if isinstance(o := outcomes[path], ImageFacts) else None for path in paths]
+
+
+def sizes_of(paths: Sequence[str]) -> list[tuple[int, int] | None]:
+    """The (width, height) of each image, or None where it cannot be read."""
+    return [(facts.width, facts.height) if facts else None for facts in facts_of(paths)]
+
+
+def _version(path: str) -> str:
+    """A text that changes when the file does."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
 def _inspect(path: str) -> ImageFacts | UserError:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...errors import UserError
 from ..folder import Folder
 from ..paths import relative
-from ..verify import facts_of
+from ..verify import sizes_of
 from . import base
 from .base import Collector, Found, Source, Stated
 from .per_image import by_folder, find_folders, label_files, pair_folders
@@ -39,8 +39,7 @@ def read(source: Source) -> Stated:
     labels = Collector()
     folders = label_files(source, ".txt", _is_labels)
     pairs = pair_folders(source, {name: own for name, own in folders.items() if is_dota(own)})
-    for (image, file), facts in zip(pairs.items(), facts_of(list(pairs)), strict=True):
-        size = (facts.width, facts.height) if facts else None
+    for (image, file), size in zip(pairs.items(), sizes_of(list(pairs)), strict=True):
         labels.add_image(relative(image, source.image_dir), size)
         for row, line in enumerate(base.read_text(file).splitlines(), 1):
             if line.strip() and not line.lstrip().startswith(_HEADERS):

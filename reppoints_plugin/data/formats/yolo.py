@@ -22,7 +22,7 @@ from ...files import is_output
 from ..folder import Folder, role_of
 from ..notes import listing, note
 from ..paths import PREDICTED, is_image, relative, stem_of, suffix_of, walk_files
-from ..verify import facts_of
+from ..verify import sizes_of
 from . import base, dota, per_image, yolo_index
 from .base import Collector, Found, Source, Stated
 from .yolo_index import YAML, ClassNames
@@ -141,9 +141,7 @@ def read(source: Source) -> Stated:
     above = {f for path in map(Path, folders) for f in (path, *path.parents)}
     names = yolo_index.class_names(source.path, (f for f in above if f.is_relative_to(top)))
 
-    facts = facts_of(list(pairs))
-    for (image, file), fact in zip(pairs.items(), facts, strict=True):
-        size = (fact.width, fact.height) if fact else None
+    for (image, file), size in zip(pairs.items(), sizes_of(list(pairs)), strict=True):
         labels.add_image(relative(image, source.image_dir), size)
         if file:
             _add_lines(labels, file, names, *(size or _ANY_SIZE))
