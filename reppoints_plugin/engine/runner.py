@@ -29,6 +29,7 @@ from ..config.schedule import require_epochs, shorten_warm_up
 from ..config.settings import settings_of
 from ..config.text import config_text
 from ..config.upgrade import upgrade_config
+from ..console import announce
 from ..errors import UserError
 from ..files import atomic_write
 from ..models.compiled import compile_model
@@ -59,11 +60,8 @@ class Runner(MMEngineRunner):
         self.settings = settings_of(cfg)
         self.history: list[Row] = []
         parts = _own_parts(arguments, self.settings, self.device)
-        for role in (
-            "train",
-            "val",
-            "test",
-        ):  # The config is logged and stored, without its labels.
+        # The config is logged and stored, without its labels.
+        for role in ("train", "val", "test"):
             for reader in coco_datasets(cfg, role) + coco_metrics(cfg, role):
                 reader.pop("split", None)
         try:
@@ -149,9 +147,7 @@ class Runner(MMEngineRunner):
         with self._running():
             self._maybe_compile("test_step")
             scores = super().test()
-        for metric in self.test_evaluator.metrics:
-            if self.rank == 0 and getattr(metric, "table", ""):
-                print(metric.table, flush=True)
+        announce(*(getattr(metric, "table", "") for metric in self.test_evaluator.metrics))
         return scores
 
     @dist.master_only
@@ -181,7 +177,13 @@ class Runner(MMEngineRunner):
             if isinstance(loop, TrainLoop | ValLoop):
                 loop.reader.close()
 
-    # mmengine calls the methods below.
+    # mmengine calls the methods below. The first five are its own, but report a refused setting.
+
+    build_model = building("model")(MMEngineRunner.build_model)
+    build_dataloader = staticmethod(building("dataloader")(MMEngineRunner.build_dataloader))
+    build_param_scheduler = building("param_scheduler")(MMEngineRunner.build_param_scheduler)
+    build_train_loop = building("train_cfg")(MMEngineRunner.build_train_loop)
+    register_hook = building("hook")(MMEngineRunner.register_hook)
 
     def build_logger(self, log_level: int | str = "INFO", *_: Any, **__: Any) -> MMLogger:
         """Keep all but warnings off the screen."""
@@ -191,11 +193,6 @@ class Runner(MMEngineRunner):
     def build_visualizer(self, visualizer: Any = None) -> Any:
         """Build the visualiser, with its backends."""
         return logs.hiding_secrets(super().build_visualizer(visualizer))
-
-    def build_model(self, model: Any) -> Any:
-        """Build the model."""
-        with building("model"):
-            return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: Any) -> Any:
         """Put the model on our device, and wrap it for several processes."""
@@ -210,31 +207,10 @@ class Runner(MMEngineRunner):
             return processes.wrap_on_cpus(model, self.cfg)
         return super().wrap_model(model_wrapper_cfg, model)
 
-    @staticmethod
-    def build_dataloader(*args: Any, **kwargs: Any) -> Any:
-        """Build a loader, with its dataset."""
-        with building("dataloader"):
-            return MMEngineRunner.build_dataloader(*args, **kwargs)
-
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         """Build the optimiser."""
         with building("optim_wrapper"):
             return super().build_optim_wrapper(optim.for_device(optim_wrapper, self.device))
-
-    def build_param_scheduler(self, scheduler: Any) -> Any:
-        """Build the schedule."""
-        with building("param_scheduler"):
-            return super().build_param_scheduler(scheduler)
-
-    def build_train_loop(self, loop: Any) -> Any:
-        """Build the training loop, with its loader."""
-        with building("train_cfg"):
-            return super().build_train_loop(loop)
-
-    def register_hook(self, *args: Any, **kwargs: Any) -> None:
-        """Build a hook, and add it."""
-        with building("hook"):
-            super().register_hook(*args, **kwargs)
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         """Fit the learning rate to the batch size, and the warm-up to the run's length."""
