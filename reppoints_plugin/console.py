@@ -1,10 +1,12 @@
-"""What a command, or a call of `train` or `evaluate`, lets reach the screen."""
+"""What a command, or a call of `train` or `evaluate`, lets reach the screen, and its signals."""
 
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")  # as torchrun, Slurm and MPI set it
@@ -19,6 +21,16 @@ def announce(*lines: str) -> None:
     """Print the lines that are not empty, from the first process of a launch only."""
     if is_first_process() and any(lines):
         print("\n".join(filter(None, lines)), flush=True)
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, object], None], *numbers: int) -> Iterator[None]:
+    """Within the block, call `handler` for these signals. Only the main thread gets signals."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 @contextmanager

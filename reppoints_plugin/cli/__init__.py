@@ -6,13 +6,12 @@ import gc
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 
 from .. import __version__
-from ..console import tidy_console
+from ..console import handling_signals, tidy_console
 from ..errors import UserError
 
 COMMANDS = ("demo", "check", "train", "test", "predict", "export", "configs")
@@ -31,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     run = vars(args).pop("run")  # what is left are the command's own flags
     try:
-        with tidy_console(), _interruptible(), _few_full_collections():
+        with tidy_console(), handling_signals(_interrupt, signal.SIGTERM), _few_full_collections():
             return run(args)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -44,17 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + (signal.SIGTERM if signal.SIGTERM in stop.args else signal.SIGINT)
 
 
-@contextmanager
-def _interruptible() -> Iterator[None]:
+def _interrupt(number: int, _: object) -> None:
     """Let SIGTERM, which schedulers and containers send, end a command as Ctrl-C does."""
-
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
-        yield
+    raise KeyboardInterrupt(number)
 
 
 @contextmanager

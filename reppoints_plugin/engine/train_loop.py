@@ -2,9 +2,6 @@
 
 import math
 import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +11,7 @@ from mmengine.runner import EpochBasedTrainLoop
 
 from ..config.augmentation import mosaic_share
 from ..config.schedule import default_epochs
+from ..console import handling_signals
 from ..errors import UserError
 from ..files import atomic_write
 from ..progress import Progress, clock
@@ -23,7 +21,6 @@ from .history import Losses, best_row, describe
 from .loader import BatchReader, Job, reseed
 from .processes import anywhere
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SIGNAL_CHECK = 10  # steps between which several processes ask whether any was signalled
 _MOSAIC_EPOCHS = 0.85  # their share of a run, which ends on whole images like those of the test
 _MAX_OVERFLOWS = 20  # fp16 losses in a row
@@ -61,7 +58,7 @@ class TrainLoop(EpochBasedTrainLoop):
         with self.progress:
             self._finish_epoch()  # for a run that was stopped during validation
             while self._epoch < self._max_epochs and not self.stop_training:
-                with self._deferring_signals():
+                with handling_signals(self._defer_signal, signal.SIGINT, signal.SIGTERM):
                     self.run_epoch()
                     self._decide_current_val_interval()
                     due = self._epoch % self.val_interval == 0 or self._epoch == self._max_epochs
@@ -170,24 +167,11 @@ class TrainLoop(EpochBasedTrainLoop):
             return ""
         return f"  {clock(self.progress.format_dict['elapsed'] * left / done)} left"
 
-    @contextmanager
-    def _deferring_signals(self) -> Iterator[None]:
+    def _defer_signal(self, number: int, _: object) -> None:
         """Let Ctrl-C and SIGTERM wait for the end of the step. A second Ctrl-C stops at once."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
-        def defer(number: int, _: Any) -> None:
-            self._signal = number
-            if not self.runner.distributed:  # torchrun repeats the terminal's signal
-                signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        usual = {number: signal.signal(number, defer) for number in _STOP_SIGNALS}
-        try:
-            yield
-        finally:
-            for number, handler in usual.items():
-                signal.signal(number, handler)
+        self._signal = number
+        if not self.runner.distributed:  # torchrun repeats the terminal's signal
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _require_monitors(hooks: list[Any], scores: dict[str, float]) -> None:
