@@ -35,8 +35,9 @@ def run(args: argparse.Namespace) -> int:
     from ..data.sets import Split, chosen_classes, for_training, read_sets
     from ..data.sheet import arrange, pick_samples
     from ..data.splits import TooFewImages
-    from ..files import atomic_write, check_outputs
+    from ..files import check_outputs
     from ..inference.drawing import draw
+    from ..inference.pictures import save_picture
     from ..settings import as_size
 
     sheet = args.out / "samples.jpg"
@@ -54,9 +55,6 @@ def run(args: argparse.Namespace) -> int:
 
     samples = pick_samples(report)
     pictures = [draw(s.image, s.boxes, s.labels, report.classes) for s in samples]
-    with atomic_write(sheet, "check") as file:
-        arrange(pictures, [s.caption for s in samples]).save(
-            file, "JPEG", quality=92, subsampling=0
-        )
+    save_picture(arrange(pictures, [s.caption for s in samples]), sheet, "check")
     print(f"\nSample images with their labels: {sheet}")
     return 0

@@ -13,7 +13,7 @@ from ..config.augmentation import mosaic_share
 from ..config.schedule import default_epochs
 from ..console import handling_signals
 from ..errors import UserError
-from ..files import atomic_write
+from ..inference.pictures import save_picture
 from ..progress import Progress, clock
 from . import run_folder
 from .batch_picture import draw_batch
@@ -88,8 +88,8 @@ class TrainLoop(EpochBasedTrainLoop):
         first = self.step_in_epoch
         for step, batch in enumerate(self.reader.read(jobs[first:]), start=first):
             if self._iter == 0 and runner.rank == 0:
-                with atomic_write(runner.folder / run_folder.BATCH, run_folder.OWNER) as file:
-                    draw_batch(batch, runner.classes).save(file, "JPEG", quality=92, subsampling=0)
+                picture = draw_batch(batch, runner.classes)
+                save_picture(picture, runner.folder / run_folder.BATCH, run_folder.OWNER)
             reseed(*key, step, 1)
             if self._step(step, batch) and step + 1 < len(jobs):
                 runner.save(run_folder.LAST)

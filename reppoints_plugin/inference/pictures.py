@@ -4,27 +4,25 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from ..errors import UserError
-from ..files import atomic_write, check_outputs
+from ..files import atomic_path, check_outputs
 from .inputs import Kind
 
-_FORMATS = {
-    ".bmp": "BMP",
-    ".jpeg": "JPEG",
-    ".jpg": "JPEG",
-    ".png": "PNG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".webp": "WEBP",
-}
-_OPTIONS = {
-    # JPEG's default halves the resolution of colour, which smears thin lines and small dots.
-    "JPEG": dict(quality=92, subsampling=0),
-    "PNG": dict(compress_level=1),  # The default takes longer than the model, to save a tenth.
-    "WEBP": dict(quality=92),
+# JPEG's default halves the resolution of colour, which smears thin lines and small dots.
+_JPEG = dict(quality=92, subsampling=0)
+# The suffixes that we write, each with its options for Pillow.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    ".bmp": {},
+    ".jpeg": _JPEG,
+    ".jpg": _JPEG,
+    ".png": dict(compress_level=1),  # The default takes longer than the model, to save a tenth.
+    ".tif": {},
+    ".tiff": {},
+    ".webp": dict(quality=92),
 }
 FRAMES = ".frames"  # ends the name of a folder that has a picture for each frame of one input
 _MAX_NAME_BYTES = 255
@@ -48,7 +46,7 @@ def added_suffix(source: Path, kind: Kind) -> str:
         return FRAMES
     if kind == "video":
         return "" if suffix == ".mp4" else ".mp4"
-    if suffix in _FORMATS:
+    if suffix in _OPTIONS:
         return ""
     return ".jpg" if suffix in (".heic", ".heif") else ".png"
 
@@ -94,9 +92,8 @@ def check_targets(targets: Collection[Path], sources: Collection[Path], owner: s
 
 def save_picture(picture: Image.Image, path: Path, owner: str) -> None:
     """Save at a planned path, in the format that its suffix names."""
-    format_name = _FORMATS[path.suffix.lower()]
-    with atomic_write(path, owner) as file:
-        picture.save(file, format_name, **_OPTIONS.get(format_name, {}))
+    with atomic_path(path, owner, path.suffix) as draft:
+        picture.save(draft, **_OPTIONS[path.suffix.lower()])
 
 
 def _files_of(targets: Collection[Path]) -> Iterator[Path]:
