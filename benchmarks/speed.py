@@ -27,7 +27,7 @@ from torch import Tensor
 
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.head.targets import pad_targets
-from reppoints_plugin.progress import track
+from reppoints_plugin.progress import Progress
 from reppoints_plugin.registry import MODELS
 
 CONFIG = "reppoints-moment_r50_fpn-gn_head-gn_1x_coco"
@@ -149,7 +149,7 @@ def table(rows: dict[str, dict[str, Work]], repeats: int, device: torch.device) 
     best: dict[tuple[str, str], float] = {}
     peak = {}
     # Rows take turns, so that a slow spell of the machine hits them all.
-    for row, column in track(cells * repeats, "timing"):
+    for row, column in Progress(cells * repeats, desc="timing"):
         if (row, column) in best:
             best[row, column] = min(best[row, column], seconds(rows[row][column], device))
         else:

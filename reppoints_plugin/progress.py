@@ -1,12 +1,10 @@
 """Progress and time left for long work, on stderr."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 def clock(seconds: float) -> str:
@@ -46,8 +44,3 @@ class Progress(tqdm):
         """Free the terminal's line for other output."""
         if self.live:
             super().clear(nolock)
-
-
-def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
-    """Yield `items`, showing how many are done."""
-    yield from Progress(items, desc=label, total=total)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from reppoints_plugin.progress import clock, track
+from reppoints_plugin.progress import Progress, clock
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def slow(monkeypatch):
 
 
 def test_a_log_gets_whole_lines(slow, capsys):
-    assert list(track("abcdef", "Reading")) == list("abcdef")
+    assert list(Progress("abcdef", desc="Reading")) == list("abcdef")
     log = capsys.readouterr().err
     assert "\r" not in log
     assert log.startswith("Reading  2/6  ")
@@ -22,7 +22,7 @@ def test_a_log_gets_whole_lines(slow, capsys):
 
 def test_a_terminal_gets_one_line_that_is_erased(slow, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    list(track(iter("abc"), "Reading"))
+    list(Progress(iter("abc"), desc="Reading"))
     screen = capsys.readouterr().err
     assert "\rReading  2" in screen
     assert "\n" not in screen

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from ..errors import UserError
 from ..files import taking_turns
-from ..progress import track
+from ..progress import Progress
 from .images import decode_image
 
 THUMBNAIL = 16  # pixels a side
@@ -59,7 +59,7 @@ def verify_images(paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
         pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1))  # Pillow releases the GIL.
         try:
             inspected = zip(pending, pool.map(_inspect, pending), strict=True)
-            for path, outcome in track(inspected, "Checking images", total=len(pending)):
+            for path, outcome in Progress(inspected, desc="Checking images", total=len(pending)):
                 outcomes[path] = outcome
                 if isinstance(outcome, ImageFacts):
                     known[folders[path]][path] = pending[path], tuple(outcome)

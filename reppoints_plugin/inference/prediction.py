@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..files import atomic_write, encode_json
-from ..progress import track
+from ..progress import Progress
 from .ahead import ahead
 from .inputs import Inputs
 from .labels import LABEL_SETS
@@ -73,7 +73,7 @@ class Prediction:
 
     def _records(self, detector: "Detector") -> Generator[Record, None, None]:
         images = [source for source, kind in self.inputs.files.items() if kind == "image"]
-        origins = map(Origin, track(images, "Images"))
+        origins = map(Origin, Progress(images, desc="Images"))
         yield from self._detect(detector, zip(origins, detector.prepare_ahead(images), strict=True))
         for source, kind in self.inputs.files.items():
             if kind != "image":
@@ -93,7 +93,7 @@ class Prediction:
 
     def _frames(self, video: VideoReader | ImageFrames) -> Iterator[np.ndarray]:
         try:
-            yield from track(video, f"{video.path.name}: frame", video.length)
+            yield from Progress(video, desc=f"{video.path.name}: frame", total=video.length)
         except UserError as error:  # Not raised, so that the frames before it are still written.
             self.problems.append(str(error))
 
