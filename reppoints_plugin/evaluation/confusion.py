@@ -1,6 +1,6 @@
 """The confusion matrix: which class each labelled object is detected as."""
 
-from typing import NamedTuple
+from collections import Counter
 
 import numpy as np
 
@@ -9,13 +9,9 @@ from .tide import Diagnosis, Kind
 
 NOTHING = -1
 
-
-class Confusions(NamedTuple):
-    """The cells of a confusion matrix that are not 0, the largest first."""
-
-    labelled: np.ndarray  # a class, or `NOTHING` for detections on no object
-    detected: np.ndarray  # a class, or `NOTHING` for objects under no detection
-    counts: np.ndarray
+# The counts that are not 0, by the (labelled, detected) classes, the largest first. The first is
+# `NOTHING` for detections on no object, and the second for objects under no detection.
+Confusions = dict[tuple[int, int], int]
 
 
 def confusions(matches: Matches, diagnosis: Diagnosis, score_thr: float) -> Confusions:
@@ -31,9 +27,5 @@ def confusions(matches: Matches, diagnosis: Diagnosis, score_thr: float) -> Conf
     undetected[gt_inds[gt_inds >= 0]] = False
     labelled = np.append(lookup(objects.labels, gt_inds, NOTHING), objects.labels[undetected])
     detected = np.append(found.labels[kept], np.full(undetected.sum(), NOTHING))
-    shape = (len(matches.totals) + 1,) * 2
-    cells = np.ravel_multi_index((labelled - NOTHING, detected - NOTHING), shape)
-    cells, counts = np.unique(cells, return_counts=True)
-    order = (-counts).argsort(kind="stable")
-    rows, columns = np.unravel_index(cells[order], shape)
-    return Confusions(rows + NOTHING, columns + NOTHING, counts[order])
+    cells = Counter(zip(labelled.tolist(), detected.tolist(), strict=True))
+    return {cell: cells[cell] for cell in sorted(cells, key=lambda cell: (-cells[cell], cell))}

@@ -12,9 +12,8 @@ def test_a_box_of_the_wrong_class_is_a_mixup_even_beside_a_right_one():
     detections = [(1, a, 0.9), (0, a, 0.6), (0, a, 0.55), (2, b, 0.8), (0, c, 0.5)]
     matches = matched([(0, 0, box) for box in (a, b, c)], [(0, *row) for row in detections])
     cells = confusions(matches, diagnose(matches), score_thr=0.5)
-    assert cells.counts.tolist() == [1] * 5
-    pairs = set(zip(cells.labelled, cells.detected, strict=True))
-    assert pairs == {(0, 0), (0, 1), (0, 2), (0, NOTHING), (NOTHING, 0)}
+    assert list(cells.values()) == [1] * 5
+    assert set(cells) == {(0, 0), (0, 1), (0, 2), (0, NOTHING), (NOTHING, 0)}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -22,7 +21,8 @@ def test_columns_sum_to_the_detections_and_rows_cover_the_objects(seed):
     matches = match(*awkward(seed), 4, 100)
     cells = confusions(matches, diagnose(matches), score_thr=0.5)
     table = np.zeros((5, 5), dtype=int)
-    table[cells.labelled, cells.detected] = cells.counts
+    for cell, count in cells.items():
+        table[cell] = count
     labels, kept = matches.found.labels, matches.found.scores > 0.5
     right, wrong = (
         np.bincount(labels[kept & k], minlength=4) for k in (matches.right, matches.wrong)

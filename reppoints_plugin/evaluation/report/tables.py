@@ -32,12 +32,6 @@ class Matrix(NamedTuple):
     counts: list[list[int]]
 
 
-class Mixup(NamedTuple):
-    labelled: str
-    detected: str
-    times: int
-
-
 def class_rows(
     classes: Sequence[str], matches: Matches, scores: CocoScores, score_thr: float
 ) -> list[ClassRow]:
@@ -56,27 +50,23 @@ def class_rows(
 
 def matrix(classes: Sequence[str], cells: Confusions) -> Matrix:
     """The confusion matrix. Of many classes, those of the largest mix-ups get their own rows."""
-    mixups_first = (~_is_mixup(cells)).argsort(kind="stable")
-    labels = np.stack([cells.labelled, cells.detected], axis=1)[mixups_first].ravel()
-    present = list(dict.fromkeys(labels[labels != NOTHING].tolist()))
+    labels = (label for cell in [*_mixups(cells), *cells] for label in cell if label != NOTHING)
+    present = list(dict.fromkeys(labels))
     shown = sorted(present[:MAX_MATRIX_CLASSES])
     others = len(present) - len(shown)
     size = len(shown) + (2 if others else 1)
     places = np.full(len(classes) + 1, len(shown))
     places[shown], places[NOTHING] = range(len(shown)), size - 1
     counts = np.zeros((size, size), dtype=int)
-    np.add.at(counts, (places[cells.labelled], places[cells.detected]), cells.counts)
+    for (labelled, detected), count in cells.items():
+        counts[places[labelled], places[detected]] += count
     return Matrix([classes[label] for label in shown], others, counts.tolist())
 
 
-def mixups(classes: Sequence[str], cells: Confusions) -> list[Mixup]:
-    """The pairs of classes that are most often taken one for the other."""
-    return [
-        Mixup(classes[cells.labelled[i]], classes[cells.detected[i]], int(cells.counts[i]))
-        for i in np.flatnonzero(_is_mixup(cells))[:MAX_MIXUPS]
-    ]
+def mixups(classes: Sequence[str], cells: Confusions) -> dict[tuple[str, str], int]:
+    """How often a class is taken for another, for the pairs where that is most common."""
+    return {(classes[a], classes[b]): cells[a, b] for a, b in _mixups(cells)[:MAX_MIXUPS]}
 
 
-def _is_mixup(cells: Confusions) -> np.ndarray:
-    both_classes = (cells.labelled != NOTHING) & (cells.detected != NOTHING)
-    return both_classes & (cells.labelled != cells.detected)
+def _mixups(cells: Confusions) -> list[tuple[int, int]]:
+    return [cell for cell in cells if NOTHING not in cell and cell[0] != cell[1]]
