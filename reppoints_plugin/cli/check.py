@@ -13,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     about = "a folder of labelled images, or its label file; several are joined into one set"
     add("data", type=Path, nargs="+", metavar="DIR", help=about)
-    common.add_label_arguments(parser)
-    common.add_oriented(parser)
+    common.add_flags(parser, "--images", "--label-format", "--classes", "--oriented")
     add(
         "--out",
         type=Path,

@@ -16,10 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the few flags that a demo needs."""
     add = parser.add_argument
     add("--work-dir", type=Path, help="where to write (default: a new folder in work_dirs/)")
-    add("--epochs", type=common.positive, metavar="N", help="rescale the schedule to N epochs")
-    add("--amp", action="store_true", help="train in mixed precision")
+    common.add_flags(parser, "--epochs", "--device", "--amp")
     add("--oriented", action="store_true", help="generate and learn rotated boxes")
-    common.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:

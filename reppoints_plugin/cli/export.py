@@ -14,9 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", metavar="CHECKPOINT", help="a path, a URL or a published model's name")
     add("--out", type=Path, required=True, metavar="FILE.onnx")
-    add("--config", help="needed only for a checkpoint from elsewhere")
     common.add_size(parser)
-    common.add_limits(parser)
+    common.add_flags(parser, "--iou", "--max-det", "--config")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -41,20 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="keep scores above X (default: the checkpoint's own threshold, or 0.3)",
     )
-    common.add_limits(parser)
-    common.add_classes(parser)
     common.add_size(parser)
-    add(
-        "--tile",
-        type=int,
-        metavar="N",
-        help="detect in overlapping tiles of N pixels; 0 for none (default: as trained)",
-    )
-    add("--tta", action="store_true", help="test at several scales, with and without a flip")
+    common.add_flags(parser, "--iou", "--max-det", "--classes", "--tile", "--tta")
     add("--trace", action="store_true", help="also give each detection's cell and initial points")
-    common.add_device_arguments(parser)
     add("--batch-size", type=int, help="most images in one pass (default: 1 on a CPU, else 8)")
-    add("--config", help="a config's path or name; only for a checkpoint from elsewhere")
+    common.add_flags(parser, "--device", "--amp", "--compile", "--config")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     splits = ["train", "val", "test", "all"]
     add("--split", choices=splits, help="default: test if the data has it, else val")
     common.add_size(parser)
-    add("--tile", type=int, metavar="N", help="detect in overlapping tiles of N pixels; 0 for none")
-    add("--tta", action="store_true", help="test at several scales, and flipped")
-    common.add_limits(parser)
+    common.add_flags(parser, "--tile", "--tta", "--iou", "--max-det")
     add("--out", metavar="FILE.pkl", help="also dump the predictions in mmdet's format")
     add("--show", action="store_true", help="show each result in a window")
     add("--show-dir", metavar="DIR", help="draw each result into DIR")

@@ -13,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", help="a config file, or a name from `reppoints configs`")
     common.add_run_arguments(parser, "work_dirs/CONFIG")
-    common.add_oriented(parser)
-    add("--epochs", type=common.positive, metavar="N", help="rescale the schedule to N epochs")
+    common.add_flags(parser, "--oriented", "--epochs")
     common.add_size(parser, "the config's")
     add("--batch-size", type=common.positive, metavar="N", help="images a step, in each process")
     add("--tile", type=int, metavar="N", help="train on tiles of N pixels of the original images")
