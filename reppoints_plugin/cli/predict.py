@@ -1,26 +1,15 @@
 """`reppoints predict`: detections, pictures and labels for images, folders and videos."""
 
 import argparse
+import inspect
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..data.notes import counted
 from ..errors import UserError
 from . import common
 
-if TYPE_CHECKING:
-    from ..inference.detector import Detector
-    from ..inference.prediction import Prediction
-
 HELP = "Detect objects in images, folders and videos, and draw them or write them as labels."
-
-_CLASSES_IN_SUMMARY = 8
-_OPTIONS = (  # the flags that `Detector.load` takes
-    *("config", "device", "tta", "score_thr", "batch_size", "size", "tile", "iou", "max_det"),
-    *("classes", "amp", "compile"),
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,51 +43,18 @@ def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     from ..inference.detector import Detector
     from ..inference.inputs import find_inputs
-    from ..inference.prediction import PREDICTIONS, Prediction
+    from ..inference.prediction import Prediction, describe_settings
 
     inputs = find_inputs(args.inputs, args.out)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
-    detector = Detector.load(args.checkpoint, **{name: getattr(args, name) for name in _OPTIONS})
+    shared = vars(args).keys() & inspect.signature(Detector.load).parameters
+    detector = Detector.load(**{name: getattr(args, name) for name in shared})
     if args.trace and not detector.traces:
         raise UserError(f"{args.checkpoint}: gives no cells for --trace. Leave the flag out.")
-    print(_settings(detector), flush=True)
+    print(describe_settings(detector), flush=True)
     prediction.run(detector)
-
-    if prediction.images or prediction.frames:
-        print(_summary(prediction, detector.score_thr))
-        if prediction.full:
-            print(
-                f"The limit of {detector.max_det} detections was reached in {prediction.full} of "
-                "the images, so objects may be missing. Raise it with --max-det."
-            )
-        print(f"Detections: {args.out / PREDICTIONS}")
-        if prediction.label_set:
-            print(f"Labels: {args.out / prediction.label_set.index}")
-        if args.pictures:
-            print(f"Pictures: {prediction.picture_folder}")
-    for note in inputs.notes:
-        print(note)
+    for line in (*prediction.summary(detector), *inputs.notes):
+        print(line)
     for problem in prediction.problems:
         print(f"error: {problem}", file=sys.stderr)
     return 2 if prediction.problems else 0
-
-
-def _settings(detector: "Detector") -> str:
-    settings = [f"score threshold {detector.score_thr:g}"]
-    if detector.size:
-        long, short = detector.size
-        settings.insert(0, f"size {long}" if long == short else f"size {long}x{short}")
-    if detector.tile:
-        settings.append(f"tiles of {detector.tile} pixels")
-    return f"Predicting on {detector.device}: {', '.join(settings)}."
-
-
-def _summary(prediction: "Prediction", score_thr: float) -> str:
-    sources = [(prediction.images, "image"), (prediction.frames, "frame")]
-    where = " and ".join(counted(number, noun) for number, noun in sources if number)
-    if not prediction.found:
-        return f"No detections in {where} score above {score_thr:g} (--score-thr)."
-    classes = [f"{n:,} {name}" for name, n in prediction.found.most_common(_CLASSES_IN_SUMMARY)]
-    if len(prediction.found) > len(classes):
-        classes.append("and others")
-    return f"{counted(prediction.found.total(), 'detection')} in {where}: {', '.join(classes)}."

@@ -5,25 +5,25 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.notes import counted
 from ..errors import UserError
 from ..files import atomic_write, encode_json
 from ..progress import Progress
 from .ahead import ahead
+from .detector import Detector, Prepared
 from .inputs import Inputs
 from .labels import LABEL_SETS
 from .pictures import check_targets, frame_path, plan_pictures, save_picture
 from .results import Detections
 from .video import ImageFrames, VideoReader, is_video, write_video
 
-if TYPE_CHECKING:
-    from .detector import Detector, Prepared
-
 PREDICTIONS = "predictions.json"
 _OWNER = "predict"
+_CLASSES_IN_SUMMARY = 8
 
 Record = dict[str, Any]  # an image or a frame in predictions.json
 
@@ -52,12 +52,12 @@ class Prediction:
         self.pictures = plan_pictures(drawn, inputs.root, self.picture_folder, prefix)
         check_targets([*self.pictures.values(), out / PREDICTIONS], inputs.files, _OWNER)
 
-        self.images = self.frames = 0
+        self.done: Counter[str] = Counter()  # how many of "image" and of "frame"
         self.full = 0  # those that have as many detections as the model may give
         self.found: Counter[str] = Counter()  # detections by class name
         self.problems = list(inputs.problems)  # one message for each bad file
 
-    def run(self, detector: "Detector") -> None:
+    def run(self, detector: Detector) -> None:
         """Detect in the images, and then in the videos. A bad file is noted and passed over.
 
         If the work stops early, the lists of results are written with what was finished.
@@ -71,7 +71,30 @@ class Prediction:
             if self.label_set:
                 self.label_set.finish(detector.classes)
 
-    def _records(self, detector: "Detector") -> Generator[Record, None, None]:
+    def summary(self, detector: Detector) -> Iterator[str]:
+        """The lines that say what was found and where it is, if anything could be read."""
+        if not self.done:
+            return
+        where = " and ".join(counted(number, noun) for noun, number in self.done.items())
+        if self.found:
+            classes = [f"{n:,} {name}" for name, n in self.found.most_common(_CLASSES_IN_SUMMARY)]
+            others = ", and others" if len(self.found) > len(classes) else ""
+            total = counted(self.found.total(), "detection")
+            yield f"{total} in {where}: {', '.join(classes)}{others}."
+        else:
+            yield f"No detections in {where} score above {detector.score_thr:g} (--score-thr)."
+        if self.full:
+            yield (
+                f"The limit of {detector.max_det} detections was reached in {self.full} of the "
+                "images, so objects may be missing. Raise it with --max-det."
+            )
+        yield f"Detections: {self.out / PREDICTIONS}"
+        if self.label_set:
+            yield f"Labels: {self.out / self.label_set.index}"
+        if self.pictures:
+            yield f"Pictures: {self.picture_folder}"
+
+    def _records(self, detector: Detector) -> Generator[Record, None, None]:
         images = [source for source, kind in self.inputs.files.items() if kind == "image"]
         origins = map(Origin, Progress(images, desc="Images"))
         yield from self._detect(detector, zip(origins, detector.prepare_ahead(images), strict=True))
@@ -79,7 +102,7 @@ class Prediction:
             if kind != "image":
                 yield from self._video(detector, source)
 
-    def _video(self, detector: "Detector", source: Path) -> Iterator[Record]:
+    def _video(self, detector: Detector, source: Path) -> Iterator[Record]:
         try:
             video = VideoReader(source) if is_video(source) else ImageFrames(source)
         except UserError as error:
@@ -99,8 +122,8 @@ class Prediction:
 
     def _detect(
         self,
-        detector: "Detector",
-        pairs: Iterable[tuple[Origin, Future["Prepared"]]],
+        detector: Detector,
+        pairs: Iterable[tuple[Origin, Future[Prepared]]],
         add_frame: Callable[[np.ndarray], None] | None = None,
     ) -> Iterator[Record]:
         """The model runs in this thread, while others read its inputs and save its results."""
@@ -110,13 +133,12 @@ class Prediction:
                 add_frame(video_frame)
             self.found.update(found.names)
             self.full += found.limit_reached
-            self.frames += "frame" in record
-            self.images += "frame" not in record
+            self.done["frame" if "frame" in record else "image"] += 1
             yield record
 
     def _readable(
-        self, pairs: Iterable[tuple[Origin, Future["Prepared"]]]
-    ) -> Iterator[tuple[Origin, "Prepared"]]:
+        self, pairs: Iterable[tuple[Origin, Future[Prepared]]]
+    ) -> Iterator[tuple[Origin, Prepared]]:
         for origin, future in pairs:
             try:
                 yield origin, future.result()
@@ -140,6 +162,17 @@ class Prediction:
                 save_picture(picture, frame_path(self.pictures[source], frame, ".png"), _OWNER)
         where = dict(file=str(source)) | ({} if frame is None else dict(frame=frame))
         return found, where | found.to_dict(trace=self.trace), video_frame
+
+
+def describe_settings(detector: Detector) -> str:
+    """The line that a run starts with."""
+    settings = [f"score threshold {detector.score_thr:g}"]
+    if detector.size:
+        long, short = detector.size
+        settings.insert(0, f"size {long}" if long == short else f"size {long}x{short}")
+    if detector.tile:
+        settings.append(f"tiles of {detector.tile} pixels")
+    return f"Predicting on {detector.device}: {', '.join(settings)}."
 
 
 def _write_json_list(path: Path, records: Iterator[Record]) -> None:
