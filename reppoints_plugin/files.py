@@ -46,7 +46,7 @@ def check_outputs(paths: Iterable[str | Path], owner: str, adopt: bool = False) 
             _check_folder(folder)
             ledger = _ledger(files[0], owner)
             if adopt and not ledger.exists():
-                _record(ledger, [_entry(file.name, file) for file in files if file.is_file()])
+                _record(ledger, [content_hash(file.name, file) for file in files if file.is_file()])
             entries = _read(ledger)
             prefixes = {_draft_prefix(file) for file in files}
             for partial in folder.glob(_DRAFTS):
@@ -65,7 +65,7 @@ def is_output(path: Path, owner: str) -> bool:
     ledger = _ledger(path, owner)
     if path.is_symlink() or not (path.is_file() and ledger.is_file()):
         return False
-    entry = _entry(path.name, path)
+    entry = content_hash(path.name, path)
     return entry in _ledgers.get(ledger, ()) or entry in _read(ledger)
 
 
@@ -95,7 +95,7 @@ def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") ->
             if owner is not None:
                 if os.path.lexists(path) and not is_output(path, owner):
                     raise _refusal([path], owner)
-                _record(_ledger(path, owner), [_entry(path.name, draft)])
+                _record(_ledger(path, owner), [content_hash(path.name, draft)])
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -131,20 +131,21 @@ def taking_turns(lock_file: Path) -> Iterator[None]:
         yield
 
 
+def content_hash(name: str, content: Path) -> bytes:
+    """A hash of `name` and of the file `content`, in hexadecimal: one entry of a ledger."""
+    digest = hashlib.sha256(os.fsencode(name) + b"\0")
+    with content.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()[:32].encode()
+
+
 def _draft_prefix(path: Path) -> str:
     return ".reppoints-" + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
 
 
 def _ledger(path: Path, owner: str) -> Path:
     return path.absolute().with_name(f".reppoints-{owner}")
-
-
-def _entry(name: str, content: Path) -> bytes:
-    digest = hashlib.sha256(os.fsencode(name) + b"\0")
-    with content.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()[:32].encode()
 
 
 def _read(ledger: Path) -> set[bytes]:
@@ -165,7 +166,7 @@ def _is_foreign(path: Path, entries: set[bytes]) -> bool:
         regular = stat.S_ISREG(path.lstat().st_mode)
     except FileNotFoundError:
         return False
-    return not (regular and entries and _entry(path.name, path) in entries)
+    return not (regular and entries and content_hash(path.name, path) in entries)
 
 
 def _check_folder(folder: Path) -> None:

@@ -3,7 +3,6 @@
 They look for the images beside the labels, so the set holds a copy of each.
 """
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Sequence
@@ -17,7 +16,7 @@ from PIL import Image
 
 from .. import geometry
 from ..errors import UserError
-from ..files import atomic_path, atomic_write, encode_json
+from ..files import atomic_path, atomic_write, content_hash, encode_json
 from .inputs import LABELS_OWNER, Inputs
 from .pictures import FRAMES, added_suffix, check_targets, frame_path, save_picture, unique_paths
 from .results import Detections
@@ -55,7 +54,10 @@ class LabelSet:
             wishes[source] = self.images.joinpath(*map(_plain, parts))
         # Both tools know an image by its path without the suffix.
         self.copies = unique_paths(wishes, by_stem=True)
-        self._hashes = {copy: self._hash(source) for source, copy in self.copies.items()}
+        self._hashes: dict[Path, bytes] = {}  # of each input's content, and its name in the set
+        for source, copy in self.copies.items():
+            with suppress(OSError):  # An input that cannot be read is reported when its turn comes.
+                self._hashes[copy] = content_hash(copy.relative_to(self.images).as_posix(), source)
         self._saved: dict[Path, dict[int, Labelled]] = {source: {} for source in self.copies}
         self._refuse_another_batch()
         targets = [*self.copies.values(), *(out / name for name in self.index_files)]
@@ -103,15 +105,6 @@ class LabelSet:
     def _label_path(self, copy: Path) -> Path:
         path = self.out / str(self.label_folder) / copy.relative_to(self.images)
         return path if path.suffix == FRAMES else path.with_suffix(".txt")
-
-    def _hash(self, source: Path) -> bytes:
-        """A hash of an input's content, and of its name in the set."""
-        digest = hashlib.sha256(os.fsencode(self.copies[source].relative_to(self.images)))
-        # An input that cannot be read is reported when its turn comes.
-        with suppress(OSError), source.open("rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-        return digest.hexdigest().encode()
 
     def _refuse_another_batch(self) -> None:
         """The index lists one run's images, so this run must write again all that the set has."""
