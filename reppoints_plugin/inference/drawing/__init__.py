@@ -1,6 +1,5 @@
 """Pictures of detections: boxes, captions, points, and lines that show how the points moved."""
 
-import colorsys
 import math
 import re
 from collections.abc import Sequence
@@ -100,12 +99,9 @@ def draw(
 
 def class_colour(label: int) -> Colour:
     """The colour of a class, the same in every picture."""
-    if label < len(_PALETTE):
-        red, green, blue, *_ = ImageColor.getrgb(_PALETTE[label])
-    else:
-        # Steps of the golden ratio keep any run of hues far apart.
-        shares = colorsys.hls_to_rgb(label * 0.618034 % 1, 0.66 + 0.07 * (label % 3), 0.95)
-        red, green, blue = (round(255 * share) for share in shares)
+    # Beyond the palette, steps of the golden ratio keep any run of hues far apart.
+    hsl = f"hsl({label * 0.618034 % 1 * 360:f}, 95%, {66 + 7 * (label % 3)}%)"
+    red, green, blue, *_ = ImageColor.getrgb(_PALETTE[label] if label < len(_PALETTE) else hsl)
     return red, green, blue, 255
 
 

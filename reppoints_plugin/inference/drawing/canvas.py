@@ -20,6 +20,8 @@ _SUBPIXEL_BITS = 2
 _SUBPIXELS = 2**_SUBPIXEL_BITS  # Marks and lines are placed to a quarter of a pixel.
 _FAR = 2**20  # A position beyond this is in no picture, and would overflow the drawing libraries.
 
+_font = lru_cache(maxsize=64)(ImageFont.truetype)
+
 
 class Canvas:
     def __init__(self, image: np.ndarray) -> None:
@@ -87,11 +89,6 @@ def caption_picture(text: str, font_file: str, size: int, colour: Colour) -> Ima
 
 def _is_near(positions: np.ndarray) -> np.ndarray:
     return (np.abs(positions) < _FAR).all(axis=-1)
-
-
-@lru_cache(maxsize=64)
-def _font(font_file: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_file, size)
 
 
 @lru_cache(maxsize=4096)
