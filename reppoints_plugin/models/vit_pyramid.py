@@ -1,6 +1,7 @@
 """A feature pyramid from a plain vision transformer, which has one stride only."""
 
 from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -57,12 +58,8 @@ class VitPyramid(TimmModel):
         for name, parameter in self.model.named_parameters():
             parameter.requires_grad_(self.depth_of(name) > frozen_stages)
 
-        def layer(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-            return ConvModule(
-                inputs, outputs, kernel, stride, kernel // 2, norm_cfg=dict(type="BN")
-            )
-
-        self.stem = nn.Sequential(*map(layer, (3, *_STEM), _STEM, [3] * 3, [2] * 3))
+        widths, norm = pairwise((3, *_STEM)), dict(type="BN")
+        self.stem = nn.Sequential(*(ConvModule(*pair, 3, 2, 1, norm_cfg=norm) for pair in widths))
         self.mix = nn.Linear(depths * self.model.embed_dim, channels)
         self.unfold = nn.Linear(channels, 4 * (channels // 2))
 
