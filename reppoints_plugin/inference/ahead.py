@@ -18,19 +18,15 @@ def ahead(
     depth: int = THREADS,
     can_wait: Callable[[Item], bool] = lambda item: True,
 ) -> Iterator[Future[Result]]:
-    """Yield the finished future of `function` for each item, in order, and start on `depth` more.
+    """Yield the future of `function` for each item, in order, and start on `depth` more.
 
     Items are drawn in the calling thread, and none is drawn until one that cannot wait is done.
     """
     started: deque[Future[Result]] = deque()
-
-    def finish(leave: int) -> Iterator[Future[Result]]:
-        while len(started) > leave:
-            wait([started[0]])
-            yield started.popleft()
-
     with ThreadPoolExecutor(THREADS) as threads:
         for item in items:
             started.append(threads.submit(function, item))
-            yield from finish(depth if can_wait(item) else 0)
-        yield from finish(0)
+            while len(started) > (depth if can_wait(item) else 0):
+                wait([started[0]])
+                yield started.popleft()
+        yield from started
