@@ -17,7 +17,7 @@ from .notes import listing
 _NOT_DATA = ("__MACOSX", "work_dirs", "vis_data")
 # The commands whose files are never data, and those that write a whole data set.
 _RESULT_OWNERS = ("train", "test", "check", "predict")
-PREDICTED = "predict.labels"
+PREDICTED = "predict.labels"  # not "predict", so that no drawing replaces a copy or passes for one
 _SET_OWNERS = (PREDICTED, "demo")
 # Label Studio puts this before the name of an uploaded file.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")

@@ -1,1 +1,1 @@
-"""Configs, checkpoints and runs."""
+"""Training: the runner, its loops and optimisers, and the folder of a run."""

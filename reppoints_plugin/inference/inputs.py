@@ -10,12 +10,10 @@ from typing import Literal
 
 from ..data.images import IMAGE_SUFFIXES
 from ..data.notes import Note, note
+from ..data.paths import PREDICTED
 from ..errors import UserError
 from ..files import is_output
 from .video import ImageFrames, is_video
-
-# Not the owner of the drawn pictures, so that neither can replace the other or pass for it.
-LABELS_OWNER = "predict.labels"
 
 # An animated image is a "video". The "pages" of a TIFF may differ in size, so they make none.
 Kind = Literal["image", "video", "pages"]
@@ -78,7 +76,7 @@ def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
     # Data sets are often put together from links, so follow them, but never round a loop.
     closed = {os.path.realpath(out)}
     # The copies in a labelled set are good inputs, unless this run is to write them again.
-    ours = ["predict", "test"] + ([LABELS_OWNER] if os.path.realpath(top) in closed else [])
+    ours = ["predict", "test"] + ([PREDICTED] if os.path.realpath(top) in closed else [])
     for name, children, names in os.walk(top, onerror=report, followlinks=True):
         folder = Path(name)
         closed.add(os.path.realpath(folder))

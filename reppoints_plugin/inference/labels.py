@@ -15,9 +15,10 @@ import yaml
 from PIL import Image
 
 from .. import geometry
+from ..data.paths import PREDICTED
 from ..errors import UserError
 from ..files import atomic_path, atomic_write, content_hash, encode_json
-from .inputs import LABELS_OWNER, Inputs
+from .inputs import Inputs
 from .pictures import FRAMES, added_suffix, check_targets, frame_path, save_picture, unique_paths
 from .results import Detections
 from .video import is_video
@@ -62,7 +63,7 @@ class LabelSet:
         self._refuse_another_batch()
         targets = [*self.copies.values(), *(out / name for name in self.index_files)]
         targets += map(self._label_path, self.copies.values() if self.label_folder else [])
-        check_targets(targets, inputs.files, LABELS_OWNER)
+        check_targets(targets, inputs.files, PREDICTED)
 
     @property
     def index(self) -> str:
@@ -77,16 +78,16 @@ class LabelSet:
         """Put an image, or one frame of `source`, in the set."""
         copy = frame_path(self.copies[source], frame, ".jpg" if is_video(source) else ".png")
         if frame is None and copy.suffix == source.suffix:
-            with atomic_path(copy, LABELS_OWNER) as draft:
+            with atomic_path(copy, PREDICTED) as draft:
                 shutil.copyfile(source, draft)
         else:
-            save_picture(Image.fromarray(found.image), copy, LABELS_OWNER)
+            save_picture(Image.fromarray(found.image), copy, PREDICTED)
         height, width = found.image.shape[:2]
         name = copy.relative_to(self.images).as_posix()
         boxes = found.boxes if found.corners is None else found.corners.reshape(-1, 8)
         image = Labelled(name, width, height, boxes, found.labels, found.scores)
         if self.label_folder:
-            with atomic_write(self._label_path(copy), LABELS_OWNER) as file:
+            with atomic_write(self._label_path(copy), PREDICTED) as file:
                 file.writelines(f"{line}\n".encode() for line in self.lines(image, found.classes))
         self._saved[source][frame or 0] = image
 
@@ -134,7 +135,7 @@ class CocoLabels(LabelSet):
                 for i, image in enumerate(images, start=1)
             ],
         )
-        with atomic_write(self.out / self.index, LABELS_OWNER) as file:
+        with atomic_write(self.out / self.index, PREDICTED) as file:
             # One box at a time: as dictionaries, those of a large set would take gigabytes.
             file.write(encode_json(head).removesuffix(b"}") + b', "annotations": [')
             number = 0
@@ -162,11 +163,11 @@ class YoloLabels(LabelSet):
             yield " ".join([str(label), *(f"{value:.7f}" for value in row)])
 
     def write_index(self, images: Sequence[Labelled], classes: Sequence[str]) -> None:
-        with atomic_write(self.out / "train.txt", LABELS_OWNER) as file:
+        with atomic_write(self.out / "train.txt", PREDICTED) as file:
             file.writelines(f"./{self.image_folder}/{image.name}\n".encode() for image in images)
         # Ultralytics requires `val`. With the training images there, its scores would mean nothing.
         settings = dict(train="train.txt", val=[], names=dict(enumerate(classes)))
-        with atomic_write(self.out / self.index, LABELS_OWNER) as file:
+        with atomic_write(self.out / self.index, PREDICTED) as file:
             file.write(b"# To train with Ultralytics, give `val` images of its own.\n")
             yaml.safe_dump(settings, file, encoding="utf-8", allow_unicode=True, sort_keys=False)
 
