@@ -154,26 +154,21 @@ def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts])
     parts = [split.part for split in checked.values()]
     if len(parts) == 1 or parts == ["train", "val"]:  # The automatic split has its own notes.
         return []
-    rows = [
-        (name, image.file_name, facts[path])
-        for name, split in checked.items()
-        for image, path in zip(split.data.images, split.data.paths, strict=True)
-    ]
-    links = find_links([name for _, name, _ in rows], [fact for _, _, fact in rows])
-    copies = group(len(rows), links.copies)
+    roles = [role for role, split in checked.items() for _ in split.data.images]
+    names = [image.file_name for split in checked.values() for image in split.data.images]
+    links = find_links(names, [facts[p] for split in checked.values() for p in split.data.paths])
+    copies = group(len(names), links.copies)
     first_of_group = np.unique(copies, return_index=True)[1]
-    earlier = {i: ("copies", int(first)) for i, first in enumerate(first_of_group[copies])}
-    for first, second in np.sort(links.frames, axis=1).tolist():
-        if rows[first][0] != rows[second][0] == rows[earlier[second][1]][0]:
-            earlier[second] = "neighbouring frames", first
-
-    cases = defaultdict(list)
-    for index, (kind, twin) in earlier.items():
-        (name, file, _), (other, twin_file, _) = rows[index], rows[twin]
-        if other != name:
-            what = f"images in {name} with {kind} in {other}, which inflates scores"
-            cases[what].append(file if file == twin_file else f"{file} ~ {twin_file}")
-    return [finding for what, names in cases.items() for finding in note(what, names)]
+    # Of the pairs that an image is the later one of, only the first is reported.
+    pairs = [("copies", twin, index) for index, twin in enumerate(first_of_group[copies].tolist())]
+    pairs += [("neighbouring frames", *pair) for pair in np.sort(links.frames, axis=1).tolist()]
+    cases, reported = defaultdict(list), set()
+    for kind, twin, index in pairs:
+        if roles[twin] != roles[index] and index not in reported:
+            reported.add(index)
+            what = f"images in {roles[index]} with {kind} in {roles[twin]}, which inflates scores"
+            cases[what].append(" ~ ".join(dict.fromkeys([names[index], names[twin]])))
+    return [finding for what, examples in cases.items() for finding in note(what, examples)]
 
 
 def _class_notes(checked: Mapping[str, CheckedSplit]) -> list[Note]:

@@ -21,9 +21,8 @@ _LABEL_STUDIO = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")  # put before each upload'
 _COPY, _FRAME, _NUMBERED_FRAME = 0.02, 0.15, 0.6
 _COPY_LEVELS = 12  # Recompressing changes no pixel of a thumbnail so much, but another object does.
 _FRAME_COLOURS = 0.15  # the share by which a colour's contrast may change between frames
-_PLAIN = (
-    3  # Objects on a plain background are often similar by chance, so their limits are tighter.
-)
+# Objects on a plain background are often similar by chance, so their limits are tighter.
+_PLAIN = 3
 _NEIGHBOURS = 4
 
 

@@ -6,10 +6,10 @@ source for each split and one format, or refuses. Then it accounts for the files
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from .formats.base import Found, Source
 from .labels import format_names, read_source
 from .notes import Note, listing, note
 from .unused import LABEL_SUFFIXES, unused_files
+
+# Upright boxes, by their image's name and their class. The class of a crowd is "".
+_Boxes = dict[tuple[str, str], list[np.ndarray]]
 
 
 class Layout(NamedTuple):
@@ -159,25 +162,23 @@ def _title(folder: Folder, source: Source) -> str:
     return f"{name} ({source.subset})" if source.subset else name
 
 
-def _boxes_by_image(reading: _Reading) -> dict[str, dict[str | None, list[np.ndarray]]]:
-    """For each image's name and each class, the boxes. The class of a crowd is None."""
-    boxes: dict[str, dict[str | None, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+def _boxes_by_image(reading: _Reading) -> _Boxes:
+    boxes = defaultdict(list)
     for data in reading.splits.values():
         for image, label, box, _, crowd in zip(*data.objects, strict=True):
-            name = None if crowd else data.classes[label]
-            boxes[os.path.basename(data.paths[image])][name].append(hulls(box))
+            name = "" if crowd else data.classes[label]
+            boxes[os.path.basename(data.paths[image]), name].append(hulls(box))
     return boxes
 
 
-def _first_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    for image in sorted(first.keys() | second.keys()):
-        own, other = first.get(image, {}), second.get(image, {})
-        if None in own or None in other:  # Some converters drop crowds, and some do not.
+def _first_difference(first: _Boxes, second: _Boxes) -> str | None:
+    keys = first.keys() | second.keys()
+    for image, name in sorted(keys):
+        if (image, "") in keys:  # Some converters drop crowds, and some do not.
             continue
-        if {k: len(v) for k, v in own.items()} != {k: len(v) for k, v in other.items()}:
-            return image
+        own, other = (np.sort(boxes.get((image, name), []), axis=0) for boxes in (first, second))
         # Converters round, and count pixels from 0 or from 1.
-        if any(np.abs(np.sort(own[k], 0) - np.sort(other[k], 0)).max() > 2 for k in own):
+        if own.shape != other.shape or np.abs(own - other).max() > 2:
             return image
     return None
 

@@ -73,7 +73,7 @@ class TrainedOn:
     def held_out_in(self, labels: Annotations) -> np.ndarray | None:
         """A mask of the images that the run held out. None if it did not divide its data."""
         if self.split_by_name:
-            return held_out_by_name(labels).held_out
+            return held_out_by_name(labels)
         if self.split_by_marks:
             return ~is_marked(self.seen, labels.paths, facts_of(labels.paths))
         return is_listed(self.held_out, labels.paths) if self.held_out else None

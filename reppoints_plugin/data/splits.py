@@ -8,7 +8,6 @@ import hashlib
 import os
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,15 +27,10 @@ class TooFewImages(UserError):
     """The labels cannot be divided."""
 
 
-class Division(NamedTuple):
-    held_out: np.ndarray  # a mask over the images
-    notes: list[Note]
-
-
 def divide(
     data: Annotations, facts: Sequence[ImageFacts | None], keep_in_train: frozenset[str]
-) -> Division:
-    """Choose the images to validate on. Both sides have objects, and every class trains.
+) -> tuple[np.ndarray, list[Note]]:
+    """A mask of the images to validate on. Both sides have objects, and every class trains.
 
     Args:
         keep_in_train: The names of images that are not held out, unless no others can be.
@@ -79,7 +73,7 @@ def divide(
             cause = "the checkpoint trained on the others"
         what = f"images held out, which is {share:.0%} and not 10% to 30%, because {cause}"
         notes += note(what, list(compress(names, held_out)))
-    return Division(held_out, notes)
+    return held_out, notes
 
 
 def _age(name: str) -> tuple[int, str]:
@@ -145,7 +139,7 @@ def _choose(data: Annotations, groups: np.ndarray, ranks: np.ndarray, kept: set)
     return held_out & held_out[owners].any()
 
 
-def held_out_by_name(data: Annotations) -> Division:
+def held_out_by_name(data: Annotations) -> np.ndarray:
     """The split of runs whose checkpoints have format 1, by which they resume and are scored."""
     data.require_objects()
     with_objects = [data.images[index] for index in np.flatnonzero(data.image_counts())]
@@ -161,6 +155,4 @@ def held_out_by_name(data: Annotations) -> Division:
     for names, least in ((labelled, 1), (hashes.keys() - labelled, 0)):
         drawn = sorted(names, key=lambda name: (hashes[name], name))
         held_out.update(drawn[: max(least, round(VALIDATION_SHARE * len(drawn)))])
-    what = "images held out by their names, as in the checkpoint's run"
-    mask = np.array([image.file_name in held_out for image in data.images])
-    return Division(mask, note(what, sorted(held_out)))
+    return np.array([image.file_name in held_out for image in data.images])

@@ -154,7 +154,7 @@ def test_copies_of_one_image_are_too_few(tmp_path):
 
 def by_name(path):
     labels = read_labels(path)
-    return labels.select(held_out_by_name(labels).held_out)
+    return labels.select(held_out_by_name(labels))
 
 
 def test_split_of_format_1_runs_stays_as_it_was(tmp_path):
