@@ -34,21 +34,14 @@ class _Shape(NamedTuple):
     outline: np.ndarray  # (V, 2) vertices as (x, y), in pixels
     hue: float
 
-    @property
-    def box(self) -> np.ndarray:
-        return np.concatenate([self.outline.min(axis=0), self.outline.max(axis=0)])
-
 
 class _Picture(NamedTuple):
     split: str
     number: int  # in its split, from 1
+    stem: str
     size: list[int]  # width, height
     png: bytes
     shapes: list[_Shape]
-
-    @property
-    def stem(self) -> str:
-        return f"{self.split}_{self.number:04}"
 
 
 # Makes shapes that are placed together: centred on the origin, in the order they are painted.
@@ -189,7 +182,8 @@ def _images(
             shapes = _scene(rng, canvas, make_group, int(rng.integers(1, most_groups + 1)))
             (width, height), png = canvas.tolist(), io.BytesIO()
             _paint(rng, width, height, shapes).save(png, "PNG", compress_level=1)
-            yield _Picture(split, number, [width, height], png.getvalue(), shapes)
+            stem = f"{split}_{number:04}"
+            yield _Picture(split, number, stem, [width, height], png.getvalue(), shapes)
 
 
 def _write_dota(root: Path, pictures: Iterator[_Picture]) -> None:
@@ -251,7 +245,7 @@ def _replace_generated(files: dict[Path, bytes]) -> None:
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:
-    x1, y1, x2, y2 = shape.box.tolist()
+    x1, y1, x2, y2 = geometry.enclose(shape.outline, oriented=False).tolist()
     return {
         "id": number,
         "image_id": image_id,
