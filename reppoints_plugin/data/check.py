@@ -161,7 +161,7 @@ def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts])
     first_of_group = np.unique(copies, return_index=True)[1]
     # Of the pairs that an image is the later one of, only the first is reported.
     pairs = [("copies", twin, index) for index, twin in enumerate(first_of_group[copies].tolist())]
-    pairs += [("neighbouring frames", *pair) for pair in np.sort(links.frames, axis=1).tolist()]
+    pairs += [("neighbouring frames", min(pair), max(pair)) for pair in links.frames.tolist()]
     cases, reported = defaultdict(list), set()
     for kind, twin, index in pairs:
         if roles[twin] != roles[index] and index not in reported:
