@@ -47,7 +47,7 @@ def choose_split(
     of the user's own class, or several datasets in one.
     """
     if layout is None:
-        name = name or ("test" if _has_own_test_set(config) else "val")
+        name = "test" if name != "val" and _has_own_test_set(config) else "val"
         if not config.get(f"{name}_dataloader"):
             raise UserError(f"The model names no {name} data to score. Give it with --data DIR.")
         for part in ("dataloader", "evaluator"):

@@ -68,7 +68,7 @@ def train(
         oriented: Whether to learn rotated boxes. By default, as the labels' format says.
         size: The side that images are resized to fit, or (long, short).
         flip: Whether to mirror images. By default, not if two classes differ by left and right.
-        weights: A trained detector to start from. Its size, tiles and flips are kept.
+        weights: A trained detector to start from. Its size, tiles, flips and angles are kept.
         resume: True to continue the run in `work_dir`, or the checkpoint to continue from.
         cfg_options: Overrides, such as `{"optim_wrapper.optimizer.lr": 0.001}`.
     """
@@ -96,8 +96,10 @@ def train(
         config.resume, config.fine_tune_from = True, config.get("load_from")
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
     start, resumed = _starting_point(config)
-    if oriented is None and (is_oriented(config) or (start and resumed)):
-        oriented = is_oriented(config) or bool(start and start.settings.oriented)
+    if oriented is None and (is_oriented(config) or (start and start.settings.oriented)):
+        oriented = True
+    elif oriented is None and resumed:
+        oriented = False
     layout = read_data(data, images, label_format, oriented)
     if layout is not None and "train" not in layout.splits:
         raise UserError(f"{data}: has no training split, only {', '.join(layout.splits)}.")

@@ -5,6 +5,7 @@ import itertools
 import shlex
 from pathlib import Path
 
+from ..errors import UserError
 from ..files import is_output
 from . import common
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Run the commands that a user would, and show each."""
     from ..data.shapes import write_shapes
-    from ..engine.run_folder import BEST, LAST, refuse_overwrite
+    from ..engine.run_folder import BEST, LAST
     from . import main
 
     numbered = (Path("work_dirs", "demo" if n == 1 else f"demo{n}") for n in itertools.count(1))
@@ -36,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
     labels = "train/labelTxt/train_0001.txt" if args.oriented else "annotations/train.json"
     if is_output(data / labels, "demo") and (folder / LAST).exists():
         flags.append("--resume")  # an earlier demo ran here
-    else:
-        refuse_overwrite(folder, None)
+    elif (folder / LAST).exists() or (folder / BEST).exists():
+        raise UserError(f"{folder}: already holds another run. Choose another --work-dir.")
     print(f"Generating images in {data}", flush=True)
     write_shapes(data, oriented=args.oriented)
     for command in (

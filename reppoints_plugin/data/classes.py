@@ -32,7 +32,9 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
     unknown = [f"{name!r}: {count}" for name, i, count in rows if i < 0 and count]
     notes = note("class names matched to another spelling", respelt)
     if unknown:  # All of them are named: this is data that the model never sees.
-        notes.append(Note("classes that the model lacks, left out", len(unknown), tuple(unknown)))
+        notes.append(
+            Note("other classes, whose objects are left out", len(unknown), tuple(unknown))
+        )
     return replace(
         data,
         classes=tuple(classes),
@@ -59,7 +61,7 @@ def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str])
     """For each of a file's `names`, its place in `classes`, or -1.
 
     An exact name wins, so 'a' and 'A' can be two classes. Otherwise letter case is ignored,
-    and '_' matches a space.
+    and '_' and '-' match a space.
     """
     wanted = [tidy(name) for name in classes]
     exact = {name: label for label, name in enumerate(wanted)}
@@ -78,7 +80,7 @@ def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str])
             rivals = [other for other in names if _loose(other) == _loose(name)]
             raise UserError(
                 f"{path}: matching {listing(rivals)} to the classes {listing(candidates)} is "
-                "ambiguous, as they differ only in letter case or '_'. Spell each class one way."
+                "ambiguous, as they differ only in case, '_' or '-'. Spell each class one way."
             )
         labels.append(exact[candidates[0]] if candidates else -1)
     return labels
@@ -90,4 +92,4 @@ def tidy(name: object) -> str:
 
 
 def _loose(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

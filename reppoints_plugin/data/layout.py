@@ -190,6 +190,10 @@ def _no_labels(folder: Folder, formats: list[str]) -> UserError:
             f"{folder.given}: not a folder, or a file with the labels of a whole split "
             f"({titles}). Give the folder that holds images and labels, unpacked."
         )
+    if len(formats) == 1:
+        return UserError(
+            f"{folder.root}: it holds no {titles} labels. Correct --label-format, or leave it out."
+        )
     if folder.our_sets:
         return UserError(
             f"{folder.root}: its only labels are in {listing(folder.our_sets)}, which reppoints "

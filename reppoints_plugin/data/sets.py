@@ -68,11 +68,12 @@ def read_sets(
 
     `oriented` says whether boxes are rotated rectangles. By default, the labels' format says.
     """
-    layouts = [read_layout(root, images, label_format, oriented) for root in as_roots(data)]
-    if len({layout.oriented for layout in layouts}) > 1:
+    roots = as_roots(data)
+    layouts = [read_layout(root, images, label_format, oriented) for root in roots]
+    if len(kinds := {own.oriented: root for own, root in zip(layouts, roots, strict=True)}) > 1:
         raise UserError(
-            "Some of these sets have oriented boxes and some have upright ones. Choose one kind "
-            "for all with --oriented or --no-oriented."
+            f"{kinds[True]} has oriented boxes, but {kinds[False]} has none. Choose one kind for "
+            "all sets with --oriented or --no-oriented."
         )
     parts = {role: [own.splits[role] for own in layouts if role in own.splits] for role in ROLES}
     notes = [finding for layout in layouts for finding in layout.notes]

@@ -45,7 +45,7 @@ def score_dataset(
 
     share = range(dist.get_rank(), len(dataset), dist.get_world_size())
     images = (future.result() for future in ahead(read, share, detector.read_ahead))
-    results = detector.run(images, detector.limits.score_thr)
+    results = detector.run(images, detector.limits.score_thr, keep_lowered=True)
     for info, found in Progress(results, desc="scoring", total=len(share), disable=share.start > 0):
         about = dict(img_id=info.get("img_id"), img_path=info["img_path"])
         about["ori_shape"] = found.image.shape[:2]

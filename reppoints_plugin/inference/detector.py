@@ -198,9 +198,15 @@ class Detector:
         return ahead(self.prepare, images, self.read_ahead, can_wait=_is_path)
 
     def run(
-        self, items: Iterable[tuple[Key, Prepared]], score_thr: float | None = None
+        self,
+        items: Iterable[tuple[Key, Prepared]],
+        score_thr: float | None = None,
+        keep_lowered: bool = False,
     ) -> Iterator[tuple[Key, Detections]]:
-        """Detect in prepared images, in batches and in order. Each key comes back untouched."""
+        """Detect in prepared images, in batches and in order. Each key comes back untouched.
+
+        Soft-NMS may lower a score to under the threshold. `keep_lowered` keeps such detections.
+        """
         for batch in _batches(items, 1 if self.tile else self.batch_size):  # or tiles fill a batch
             keys, images = zip(*batch, strict=True)
             threshold = self.score_thr if score_thr is None else score_thr
@@ -211,7 +217,7 @@ class Detector:
                 found = self.backend.detect([image.packed for image in images], limits)
                 results = [(each, [each]) for each in found]
             for key, image, result in zip(keys, images, results, strict=True):
-                yield key, self._detections(image.image, *result, threshold)
+                yield key, self._detections(image.image, *result, -1 if keep_lowered else threshold)
 
     def _detect_in_tiles(
         self, image: Prepared, tile: int, limits: Limits

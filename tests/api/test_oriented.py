@@ -61,3 +61,8 @@ def test_the_flag_overrides_the_format_and_a_resumed_run_keeps_it(shapes, dota, 
 def test_sets_of_both_kinds_need_the_flag(shapes, dota, tmp_path):
     with pytest.raises(rp.UserError, match="--oriented or --no-oriented"):
         rp.train(MICRO, [shapes, dota], work_dir=tmp_path)
+
+
+def test_oriented_weights_stay_oriented_on_labels_of_any_format(run, shapes, tmp_path):
+    more = rp.train(MICRO, shapes, weights=run.best, epochs=1, batch_size=8, work_dir=tmp_path)
+    assert rp.Detector.load(more.last).settings.oriented

@@ -167,3 +167,20 @@ def test_weights_with_no_class_names_take_those_of_the_data(finished_run, shapes
     assert predictions(bare, shapes, tmp_path, config=MICRO)[1] == expected
     options = {"model.bbox_head.num_classes": 3}
     assert rp.Detector.load(bare, MICRO, cfg_options=options).classes == ("0", "1", "2")
+
+
+def test_detections_that_soft_nms_lowered_are_scored_as_in_validation(checkpoint, shapes, tmp_path):
+    soft = {"model.test_cfg.nms.type": "soft_nms", "model.test_cfg.score_thr": 0.3}
+    rp.evaluate(checkpoint, shapes, cfg_options=soft, max_det=1000, work_dir=tmp_path)
+    assert (
+        min(row["score"] for row in json.loads((tmp_path / "predictions.json").read_bytes())) < 0.3
+    )
+
+
+def test_each_command_prints_its_device_and_a_hook_keeps_every_epoch(shapes, tmp_path, capsys):
+    hook = {"default_hooks.checkpoint": dict(type="CheckpointHook", interval=1)}
+    options = dict(device="cpu", work_dir=tmp_path, cfg_options=hook)
+    rp.train(MICRO, shapes, epochs=2, size=64, batch_size=8, **options)
+    rp.evaluate(tmp_path / "epoch_1.pth", shapes, device="cpu")
+    printed = capsys.readouterr().out
+    assert "Device: cpu." in printed and "at 64 pixels, on cpu" in printed

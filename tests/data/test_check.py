@@ -54,7 +54,7 @@ def test_class_that_only_validation_has_is_named(root):
     write(root / "val/labels.json", changed("class the model lacks"))
     report = check(root)
     assert report.classes == CLASSES
-    assert "val: classes that the model lacks, left out: 1 ('bird': 1)" in report.summary()
+    assert "val: other classes, whose objects are left out: 1 ('bird': 1)" in report.summary()
 
 
 def test_given_classes_are_kept_or_refused(root):

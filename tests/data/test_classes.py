@@ -51,3 +51,7 @@ def test_underscore_matches_a_space():
 def test_labels_that_share_no_class_with_the_model_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"none of its classes \('cat'.* the model's \('fox'\)"):
         with_classes(read_labels(write(tmp_path / "a.json")), ["fox"])
+
+
+def test_a_hyphen_matches_a_space_as_dota_writes_one():
+    assert class_places(Path("f"), ["sea-star"], ["fish", "sea star"]) == [1]

@@ -41,7 +41,7 @@ def test_byte_order_mark_is_read(tmp_path, encoding):
         ("area 0", "areas taken from the box: 5 (a.png, b.png, c.png, ...)"),
         ("parent category", "unused parent categories dropped: 1 ('pets')"),
         ("name listed twice", "names listed twice, merged: 1 ('cat')"),
-        ("class the model lacks", "classes that the model lacks, left out: 1 ('bird': 1)"),
+        ("class the model lacks", "other classes, whose objects are left out: 1 ('bird': 1)"),
     ],
 )
 def test_each_change_is_counted_with_examples(tmp_path, change, expected):

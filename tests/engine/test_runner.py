@@ -205,9 +205,11 @@ def test_a_mistake_in_the_loop_a_schedule_or_a_hook_is_one_message(
 def test_amp_on_a_cpu_gives_the_right_gradient_where_a_map_is_one_cell_wide(shapes, tmp_path):
     # At 64 pixels, the neck's last layer reads such a map.
     layer, gradients = runner_for(shapes, tmp_path).detector.neck.fpn_convs[-1].conv, []
-    maps = torch.randn(4, layer.in_channels, 3, 1)
+    maps, widths = torch.randn(4, layer.in_channels, 3, 1), []
+    layer.register_forward_hook(lambda _, inputs, __: widths.append(inputs[0].shape[-1]))
     for amp in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=amp):
             loss = layer(maps).float().square().sum()
         gradients += torch.autograd.grad(loss, layer.weight)
     assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
+    assert widths == [1, 2]  # not every CPU shows the fault

@@ -18,7 +18,7 @@ from ..annotations import ImageEntry, Objects
 from ..notes import Note, note
 from ..records import Id, id_order, to_number
 
-ROTATED = "rotated boxes replaced by their upright hulls (--oriented keeps their angles)"
+ROTATED = "rotated boxes replaced by their upright hulls (train --oriented keeps angles)"
 MAX_COORDINATE = 1e9
 
 

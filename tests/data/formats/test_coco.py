@@ -20,7 +20,7 @@ def test_box_that_cvat_rotates_becomes_its_upright_hull(tmp_path, degrees, box):
     data = read(tmp_path, coco)
     assert data.objects_in(2).boxes.round(2).tolist() == [box]
     assert list(map(str, data.notes)) == [
-        "rotated boxes replaced by their upright hulls (--oriented keeps their angles): 1 (c.png)"
+        "rotated boxes replaced by their upright hulls (train --oriented keeps angles): 1 (c.png)"
     ]
 
 
