@@ -120,7 +120,7 @@ def _backbone(config: Any) -> list[Any]:
 
 
 def _brief(value: Any) -> Any:
-    """A list of steps or hooks, by their types alone."""
+    """A list of steps or hooks, by their types alone, and a part that is left out as "none"."""
     if isinstance(value, list):
         return [item.get("type") if isinstance(item, dict) else item for item in value]
-    return value
+    return "none" if value is None else value

@@ -79,7 +79,7 @@ def test_resume_with_nothing_to_resume_says_so(shapes, tmp_path, capsys):
         (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=0.5"], "optimiser changed"),
         (["--resume", "--size", 96], "size changed from 128 pixels to 96 pixels"),
         (["--resume", "--no-flip"], "flipping changed"),
-        (["--resume", "--cfg-options", "mosaic=1"], "share of mosaics changed from 0 to 1"),
+        (["--resume", "--cfg-options", "mosaic=1"], "share of mosaics changed from none to 1"),
         (["--resume", "--seed", 1], "seed changed from 0 to 1"),
         (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "after scaling"),
         (["--resume", "{folder}/best.pth"], "weights only"),

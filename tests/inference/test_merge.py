@@ -6,7 +6,9 @@ from evaluation.generated import rotated
 
 from reppoints_plugin import Detector, geometry
 from reppoints_plugin.data.tiles import tile_windows
+from reppoints_plugin.inference.backend import Limits
 from reppoints_plugin.inference.merge import join_tiles, vote
+from reppoints_plugin.settings import Settings
 
 TILE = 100
 WINDOWS = tile_windows(180, 100, TILE)  # x from 0 to 100, and from 80 to 180
@@ -93,16 +95,17 @@ def test_the_whole_image_adds_only_objects_larger_than_the_overlap():
 class Planted:
     """A backend that finds rectangles by their colour, as far as it sees them, and a little off."""
 
-    model = device = size = tile = score_thr = None
-    classes, score_floor, traces, batch_size = ("thing",), 0.05, True, 4
+    model = device = config = None
+    settings, limits = Settings(classes=("thing",)), Limits(0.05, None, None, None)
+    traces, batch_size = True, 4
 
     def __init__(self, noise=0.0):
         self.noise, self.rng, self.batches = noise, np.random.default_rng(0), []
 
-    def prepare(self, image, name=""):
+    def prepare(self, image):
         return image[..., 0].copy() if max(image.shape) <= TILE else None
 
-    def detect(self, inputs, score_thr):
+    def detect(self, inputs, limits):
         self.batches.append(len(inputs))
         return [found() if view is None else self._rectangles(view) for view in inputs]
 
@@ -144,7 +147,7 @@ def test_only_one_batch_of_tiles_is_in_memory():
     detector = Detector(Planted(), tile=TILE)
     image = detector.prepare(np.zeros((1500, 2000, 3), np.uint8))
     tracemalloc.start()
-    detector.detect([image], 0.3)
+    next(detector.run([(None, image)], 0.3))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.5 * sum(detector.backend.batches) * TILE**2  # half of all the tiles' bytes
