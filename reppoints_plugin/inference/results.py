@@ -102,7 +102,10 @@ class Detections:
 
     def _trace(self) -> tuple[np.ndarray, np.ndarray]:
         if self.initial_points is None or self.cells is None:
-            raise UserError("This model gives no cells or initial points to trace.")
+            raise UserError(
+                "This model gives no cells or initial points to trace. Is it an ONNX file of an "
+                "earlier release? Export it again from its checkpoint."
+            )
         return self.initial_points, self.cells
 
     def __len__(self) -> int:

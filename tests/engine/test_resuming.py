@@ -135,7 +135,7 @@ def test_a_run_with_no_record_of_its_data_is_judged_by_its_label_file(
         del content["meta"][key]
     folder = tmp_path / "run"
     folder.mkdir()
-    torch.save(content, folder / "last.pth")
+    torch.save(content | {"format_version": 1}, folder / "last.pth")
     data = shutil.copytree(shapes, tmp_path / "data")
     if relabelled:
         relabel(data, "train")

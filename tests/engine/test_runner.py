@@ -52,7 +52,7 @@ def test_fine_tuning_starts_from_the_weights_and_says_so(shapes, checkpoint, tmp
     options = {"load_from": str(checkpoint), "optim_wrapper.optimizer.lr": 0}
     runner_for(shapes, tmp_path, options, validate=False).train()
     assert f"Fine-tuning from {checkpoint}" in capsys.readouterr().out
-    assert read_checkpoint(tmp_path / "last.pth").trained_on["images"] == 8
+    assert read_checkpoint(tmp_path / "last.pth").trained_on.images == 8
     before, after = weights(checkpoint), weights(tmp_path / "last.pth")
     for key in ("backbone.conv1.weight", "bbox_head.reppoints_cls_conv.weight"):
         assert torch.equal(before[key], after[key])
