@@ -122,8 +122,9 @@ def test_a_video_that_does_not_fit_on_the_disk_leaves_the_earlier_one(tmp_path, 
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) - missing, limits[1]))
+    message = r"a\.mp4: .* intact\. The disk is full\. Free some space"
     try:
-        with pytest.raises(UserError, match=r"a\.mp4: .* intact\. .*Free some space"):
+        with pytest.raises(UserError, match=message):
             write()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
