@@ -1,11 +1,16 @@
 """The device of this process, and its place among several. mmengine joins only GPUs."""
 
+import atexit
+import gc
 import os
 import subprocess
 from datetime import timedelta
 from typing import Any
 
 import torch
+
+# If this were first imported after joining, its default arguments would keep the group for ever.
+import torch.distributed.nn
 from mmengine import dist
 from mmengine.config import Config
 from mmengine.registry import MODEL_WRAPPERS
@@ -44,7 +49,19 @@ def join(config: Config) -> torch.device:
             os.environ["LOCAL_RANK"] = str(torch.cuda.current_device())
         else:
             _join_cpus(launcher, rank, count, settings)
+        atexit.register(_leave)
     return pick_device(f"cuda:{torch.cuda.current_device()}" if on_gpus else name)
+
+
+def _leave() -> None:
+    """End gloo's threads while Python still runs.
+
+    These threads need the GIL to free the tensors of a finished exchange. If one asks for it
+    during Python's shutdown, the process aborts. They end with the last reference to the group.
+    """
+    if dist.is_distributed() and torch.distributed.get_backend() == "gloo":
+        gc.collect()  # A runner is in a reference cycle, and its model refers to the group.
+        torch.distributed.destroy_process_group()
 
 
 def _variable(key: str, launcher: str) -> str:

@@ -22,6 +22,20 @@ from reppoints_plugin.errors import UserError
 
 TOOLS = Path(__file__).parents[2] / "tools"
 ENVIRONMENT = dict(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
+# Runs a tool, and fails if one of gloo's threads is left when Python shuts down. Such a thread
+# aborts the process only now and then. The handler is registered first, so it runs last.
+WATCHING_THREADS = """
+import atexit, os, pathlib, runpy, sys
+
+@atexit.register
+def check():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    if any("gloo_runloop" in name for name in names):
+        print("Threads are left:", names, file=sys.stderr, flush=True)
+        os._exit(1)
+
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -53,6 +67,7 @@ def torchrun(tool, *arguments):
             "torch.distributed.run",
             *launch,
             "--local-addr=127.0.0.1",
+            *("--no-python", sys.executable, "-c", WATCHING_THREADS),
             TOOLS / tool,
             *arguments,
         ],
