@@ -25,7 +25,12 @@ from .files import Checkpoint, read_checkpoint
 from .stored_config import config_for
 
 # Each has a row for each class and, before a softmax, a last one for the background.
-_CLASS_LAYERS = (".reppoints_cls_out.", ".verification.foreground.", ".fc_cls.")
+_CLASS_LAYERS = (
+    ".reppoints_cls_out.",
+    ".reppoints_rank_out.",
+    ".verification.foreground.",
+    ".fc_cls.",
+)
 
 
 class Loaded(NamedTuple):

@@ -7,7 +7,7 @@ from mmengine.config import Config
 from .parts import as_list, is_from_timm, is_type
 
 # The shares of the rate that shipped configs give a pretrained backbone. Any other is the user's.
-SHIPPED_SHARES = (0.01, 0.02, 0.1)
+SHIPPED_SHARES = (0.01, 0.02, 0.06, 0.1)
 
 
 def fit_untrained_backbone(config: Config, has_weights: bool) -> str:

@@ -17,6 +17,13 @@ from .targets import Targets
 from .verification.losses import verification_losses
 
 
+class SparseClasses(NamedTuple):
+    """What training the class layer of a sparse head takes."""
+
+    cells: Tensor  # (B, M), those that prediction would choose
+    classify: Callable[[FirstPass, Tensor], Tensor]
+
+
 class Criterion(nn.Module):
     """Assigns cells to objects twice, and scores the classes and both stages' boxes."""
 
@@ -44,6 +51,7 @@ class Criterion(nn.Module):
         targets: Targets,
         refine: Callable[[FirstPass, Tensor], Tensor],
         to_boxes: Callable[[Tensor], Tensor],
+        sparse: SparseClasses | None = None,
     ) -> dict[str, Tensor]:
         """Give one scalar for each loss."""
         grid, logits = first.grid, first.logits
@@ -76,6 +84,13 @@ class Criterion(nn.Module):
             loss_pts_init=loss_init,
             loss_pts_refine=pos.box_loss(self.loss_refine, points, boxes, unit),
         )
+        if sparse is not None:
+            chosen = positive.scatter(1, sparse.cells, True).flatten()
+            inds = select(chosen, sparse.cells.numel() + len(pos.inds))
+            at_chosen = labels[inds], quality[inds], (weight.flatten() * chosen)[inds]
+            logits = sparse.classify(first, inds)
+            losses["loss_rank"] = losses["loss_cls"]
+            losses["loss_cls"] = class_loss(self.loss_cls, logits, *at_chosen, pos.avg_factor)
         if first.evidence is not None:
             losses.update(verification_losses(first.evidence, grid, targets))
         return losses

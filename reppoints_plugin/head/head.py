@@ -18,7 +18,7 @@ from . import postprocess
 from .batching import may_count, select, take
 from .boxes import clip_boxes, hull
 from .converters import CONVERTERS, Converter
-from .criterion import Criterion
+from .criterion import Criterion, SparseClasses
 from .losses import OrientedLoss
 from .network import RepPointsNetwork, scale_gradient
 from .point_sets import Candidates, FirstPass
@@ -130,12 +130,17 @@ class RepPointsHead(RepPointsNetwork):
         # On a GPU, refining may cover every cell, so it keeps the precision of the first pass.
         mixed = None if device.type == "cpu" else autocast_dtype(device)
 
-        def refine(first: FirstPass, inds: Tensor) -> Tensor:
-            with autocast(device, mixed is not None, mixed):
-                return self.refine(first, inds)
-
+        refine, classify = (
+            autocast(device, mixed is not None, mixed)(layers)
+            for layers in (self.refine, self.classify)
+        )
+        sparse = None
+        if self.sparse:
+            scores = self._own_scores(first, targets.pad_sizes).detach()
+            cells = postprocess.best_cells(scores, first.grid, self.test_cfg.nms_pre)
+            sparse = SparseClasses(cells, classify)
         with autocast(device, enabled=False):
-            return self.criterion(first, targets, refine, self.to_boxes)
+            return self.criterion(first, targets, refine, self.to_boxes, sparse)
 
     def predict_from(
         self, first: FirstPass, samples: list[DetDataSample], rescale: bool = False
@@ -158,14 +163,21 @@ class RepPointsHead(RepPointsNetwork):
         The sizes (B, 2) are each image's (width, height), without and with its own padding. The
         result has every pair above `score_thr`, and others, so that M > 0 is the same for all.
         """
-        grid, scores = first.grid, self.scores(first.logits)
-        scores = torch.where(grid.within(padded_sizes)[..., None], scores, -1)
-        pairs = postprocess.best_pairs(scores, grid.levels, nms_pre)
+        grid, scores = first.grid, self._own_scores(first, padded_sizes)
+        images, count, classes = scores.shape
+        first_cells = torch.arange(images, device=scores.device)[:, None] * count
+        levels, chosen = grid.levels, None
+        if self.sparse:  # from here on, its chosen cells are like one level
+            chosen, levels = postprocess.best_cells(scores, grid, nms_pre), [slice(0, None)]
+            logits = self.classify(first, (first_cells + chosen).flatten())
+            estimates = take(scores, chosen)
+            scores = torch.where(estimates < 0, estimates, self.scores(logits).view_as(estimates))
+        pairs = postprocess.best_pairs(scores, levels, nms_pre)
         if may_count(scores):
             pairs = pairs.gather(1, select(scores.flatten(1).gather(1, pairs) > score_thr))
-        cells, labels = pairs // scores.shape[2], pairs % scores.shape[2]
-        first_cells = torch.arange(cells.shape[0], device=cells.device) * scores.shape[1]
-        points = self.refine(first, (first_cells[:, None] + cells).flatten())
+        cells, labels = pairs // classes, pairs % classes
+        cells = cells if chosen is None else chosen.gather(1, cells)
+        points = self.refine(first, (first_cells + cells).flatten())
         points = points.view(cells.shape[0], -1, self.num_points, 2)
         if first.evidence is not None:
             points = snap_corners(points, cells, first.evidence, grid, sizes)
@@ -186,6 +198,11 @@ class RepPointsHead(RepPointsNetwork):
     def scores(self, logits: Tensor) -> Tensor:
         """Turn logits into one score for each class."""
         return logits.sigmoid() if self.use_sigmoid_cls else logits.softmax(dim=-1)[..., :-1]
+
+    def _own_scores(self, first: FirstPass, padded_sizes: Tensor) -> Tensor:
+        """The scores (B, N, C) of a first pass, with -1 at cells past an image's own padding."""
+        own_cells = first.grid.within(padded_sizes)
+        return torch.where(own_cells[..., None], self.scores(first.logits), -1)
 
     def check_strides(self, maps: Sequence[Tensor], shape: Sequence[int]) -> None:
         """Refuse maps that `point_strides` does not describe, for an input of (height, width)."""

@@ -46,6 +46,8 @@ class RepPointsNetwork(BaseModule):
     Args:
         residual_towers: give each tower layer a shortcut, which makes short runs learn far more.
         verification: add v2's corner and foreground tasks. Needs `transform_method='exact_minmax'`.
+        sparse: run the deformable layers only at the cells that a 1x1 layer ranks best. That layer
+            and the initial points read one tower, which the deformable layers share.
         backend: the deformable layers' arithmetic: 'auto', 'gather' or 'mmcv'.
     """
 
@@ -66,6 +68,7 @@ class RepPointsNetwork(BaseModule):
         use_grid_points: bool = False,
         center_init: bool = True,
         verification: bool = False,
+        sparse: bool = False,
         backend: str = "auto",
         conv_cfg: dict | None = None,
         norm_cfg: dict | None = None,
@@ -75,6 +78,9 @@ class RepPointsNetwork(BaseModule):
         side = math.isqrt(max(num_points, 0))
         if side * side != num_points or side % 2 == 0:
             raise UserError(f"num_points={num_points} is not an odd square. Use 9, 25, 49, ...")
+        if sparse and verification:
+            raise UserError("RepPoints v2 needs every cell. Turn off `sparse` or `verification`.")
+        self.sparse = sparse
         self.num_classes = num_classes
         self.num_points = num_points
         self.gradient_mul = gradient_mul
@@ -94,11 +100,17 @@ class RepPointsNetwork(BaseModule):
             return DeformConv2d(inputs, point_feat_channels, side, 1, side // 2, backend=backend)
 
         outputs = 4 if use_grid_points else 2 * num_points
-        self.cls_convs, self.reg_convs = tower(), tower()
+        if not sparse:
+            self.cls_convs = tower()
+        self.reg_convs = tower()
         self.reppoints_cls_conv = deformable()
         self.reppoints_cls_out = nn.Conv2d(point_feat_channels, num_logits, 1)
-        self.reppoints_pts_init_conv = nn.Conv2d(feat_channels, point_feat_channels, 3, padding=1)
-        self.reppoints_pts_init_out = nn.Conv2d(point_feat_channels, outputs, 1)
+        hidden = feat_channels if sparse else point_feat_channels
+        if sparse:
+            self.reppoints_rank_out = nn.Conv2d(feat_channels, num_logits, 1)
+        else:
+            self.reppoints_pts_init_conv = nn.Conv2d(feat_channels, hidden, 3, padding=1)
+        self.reppoints_pts_init_out = nn.Conv2d(hidden, outputs, 1)
         self.reppoints_pts_refine_conv = deformable()
         self.reppoints_pts_refine_out = nn.Conv2d(point_feat_channels, outputs, 1)
         self.verification = (
@@ -119,6 +131,13 @@ class RepPointsNetwork(BaseModule):
         for name, parameter in self.named_parameters():
             if ".conv_offset." in name:  # deformable towers start as plain ones
                 nn.init.zeros_(parameter)
+        if self.sparse:  # the two class layers are added, so only the first starts at the prior
+            first, second = (
+                self.reppoints_rank_out.state_dict(),
+                self.reppoints_cls_out.state_dict(),
+            )
+            first["bias"].copy_(second["bias"])
+            second["bias"].zero_()
         if self.verification is not None:
             for layer in (self.reppoints_cls_conv, self.reppoints_pts_refine_conv):
                 nn.init.normal_(layer.weight, std=0.01)
@@ -128,31 +147,49 @@ class RepPointsNetwork(BaseModule):
         first = self.first_pass(feats)
         everywhere = torch.arange(first.logits.shape[:2].numel(), device=first.logits.device)
         refined = self.refine(first, everywhere).view_as(first.initial)
-        return PointSets(first.logits, first.initial, refined)
+        logits = self.classify(first, everywhere) if self.sparse else first.logits
+        return PointSets(logits.view_as(first.logits), first.initial, refined)
 
     def first_pass(self, feats: Sequence[Tensor], extent: Tensor | None = None) -> FirstPass:
-        """Predict the classes and the initial points at every cell. See `Grid.of` for `extent`."""
+        """Predict the classes and the initial points at every cell. See `Grid.of` for `extent`.
+
+        A sparse head's logits are only a first estimate, which `classify` corrects.
+        """
         if len(feats) != len(self.point_strides):
             raise UserError(
                 f"point_strides is {list(self.point_strides)}, but the neck gives {len(feats)} "
                 "feature maps. Give one stride for each map."
             )
         grid = Grid.of(feats, self.point_strides, extent)
-        if type(self.cls_convs[0].conv) is nn.Conv2d:
+        if type(self.reg_convs[0].conv) is nn.Conv2d:
             feats = [level.contiguous(memory_format=torch.channels_last) for level in feats]
-        class_maps = [self.cls_convs(level) for level in feats]
         init_maps = refine_maps = [self.reg_convs(level) for level in feats]
         evidence = None
-        if self.verification is not None:
-            class_maps, init_maps, refine_maps, evidence = self.verification(class_maps, init_maps)
+        if self.sparse:
+            hidden = to_rows(init_maps)
+        else:
+            class_maps = [self.cls_convs(level) for level in feats]
+            if self.verification is not None:
+                verified = self.verification(class_maps, init_maps)
+                class_maps, init_maps, refine_maps, evidence = verified
+            hidden = to_rows([self.reppoints_pts_init_conv(level).relu_() for level in init_maps])
 
-        hidden = to_rows([self.reppoints_pts_init_conv(level).relu_() for level in init_maps])
         initial = self._move(self._start(), _output(self.reppoints_pts_init_out, hidden))
         offsets = scale_gradient(initial, self.gradient_mul)
-        hidden = self._deform(self.reppoints_cls_conv, class_maps, grid, offsets, None).relu()
-        logits = _output(self.reppoints_cls_out, hidden).view(*initial.shape[:2], -1)
+        if self.sparse:
+            logits = _output(self.reppoints_rank_out, hidden)
+        else:
+            hidden = self._deform(self.reppoints_cls_conv, class_maps, grid, offsets, None).relu()
+            logits = _output(self.reppoints_cls_out, hidden).view(*initial.shape[:2], -1)
         points = grid.centres[:, None] + grid.cell_strides[:, None, None] * initial
         return FirstPass(grid, logits, points, offsets, refine_maps, evidence)
+
+    def classify(self, first: FirstPass, inds: Tensor) -> Tensor:
+        """Give a sparse head's final logits (M, C) at `inds`, which are as for `refine`."""
+        layer = self.reppoints_cls_conv
+        hidden = self._deform(layer, first.refine_maps, first.grid, first.offsets, inds).relu()
+        estimate = first.logits.flatten(0, 1).index_select(0, inds)
+        return estimate + _output(self.reppoints_cls_out, hidden)
 
     def refine(self, first: FirstPass, inds: Tensor) -> Tensor:
         """Give the refined points (M, K, 2) at `inds` (M,), each of which is image · N + cell."""

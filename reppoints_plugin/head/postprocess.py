@@ -8,12 +8,13 @@ from mmcv.ops import batched_nms
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..errors import UserError
 from ..ops.devices import to_device
 from .boxes import clip_boxes, hull, large_enough
 from .converters import Converter
-from .point_sets import Candidates
+from .point_sets import Candidates, Grid
 from .rotated_nms import rotated_nms
 
 TEST_DEFAULTS: dict[str, Any] = dict(
@@ -23,6 +24,7 @@ TEST_DEFAULTS: dict[str, Any] = dict(
     nms=dict(type="nms", iou_threshold=0.5),
     max_per_img=100,
 )
+_PEAK_FACTOR = 4
 
 
 def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
@@ -34,15 +36,33 @@ def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
         raise UserError(f"test_cfg.nms.type={kind!r} is unknown. Use 'nms' or 'soft_nms'.")
 
 
+def best_cells(scores: Tensor, grid: Grid, nms_pre: int) -> Tensor:
+    """Choose the cells (B, M) that a sparse head looks at, from its first scores (B, N, C).
+
+    There are three for every ten of `nms_pre`, which is three for each detection under the cap.
+    A cell that outscores its eight neighbours is favoured. In a crowd, the many cells of the
+    clearest objects would otherwise leave no place for the others.
+    """
+    best = scores.amax(dim=2)
+    around = [
+        F.max_pool2d(best[:, level].reshape(-1, 1, *shape), 3, 1, 1).flatten(1)
+        for level, shape in zip(grid.levels, grid.shapes, strict=True)
+    ]
+    ranks = torch.where(best >= torch.cat(around, dim=1), best * _PEAK_FACTOR, best)
+    return _best(ranks, (3 * nms_pre + 9) // 10 if nms_pre > 0 else nms_pre)
+
+
 def best_pairs(scores: Tensor, levels: list[slice], nms_pre: int) -> Tensor:
     """Choose each level's `nms_pre` best of scores (B, N, C), as cell · C + class (B, M)."""
-    chosen = []
-    for level in levels:
-        flat = scores[:, level].flatten(1)
-        # The length of a slice, unlike `min`, follows the input in an exported graph.
-        count = (flat[:, :nms_pre] if nms_pre > 0 else flat).shape[1]
-        chosen.append(flat.topk(count, dim=1).indices + level.start * scores.shape[2])
+    classes = scores.shape[2]
+    chosen = [_best(scores[:, part].flatten(1), nms_pre) + part.start * classes for part in levels]
     return torch.cat(chosen, dim=1)
+
+
+def _best(values: Tensor, count: int) -> Tensor:
+    """Index the highest `count` values of each row, or all of them if `count` is not positive."""
+    # The length of a slice, unlike `min`, follows the input in an exported graph.
+    return values.topk((values[:, :count] if count > 0 else values).shape[1], dim=1).indices
 
 
 def rescaled(found: Candidates, scale_factor: Tensor) -> Candidates:

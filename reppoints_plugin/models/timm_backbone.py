@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import UserError
+from ..ops.depthwise import speed_up_depthwise
 from ..ops.onednn import subsample_before_narrow_convolutions
 from ..registry import MODELS
 from .antialias import ResizeByMatrices
@@ -58,6 +59,7 @@ class TimmBackbone(TimmModel):
         self.resampled = [reductions[i] != s for i, s in zip(self.sources, STRIDES, strict=True)]
         self.gives_nhwc = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         subsample_before_narrow_convolutions(self.model)
+        speed_up_depthwise(self.model)
 
         self.multiple, self.window, self.margin, self.uneven = 1, 0, 0, False
         self.eval()

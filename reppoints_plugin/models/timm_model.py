@@ -1,5 +1,6 @@
 """What the backbones from timm share: making the model, its weights and its normalisation."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -56,6 +57,8 @@ class TimmModel(BaseModule):
             super().init_weights()
         elif self.pretrained:
             name = self.model.pretrained_cfg.get("hf_hub_id") or self.model_name
+            # timm would warn that the classifier's weights, which no detector has, are unused.
+            logging.getLogger("timm").setLevel(logging.ERROR)
             try:
                 published = self._create(pretrained=True)
             except Exception as error:  # the hub's client and its HTTP library share no base class

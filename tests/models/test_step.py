@@ -19,6 +19,8 @@ CONFIGS = {
     "v1": "reppoints-moment_r50_fpn-gn_head-gn_1x_coco",
     "ours": "reppoints_r50",
     "oriented": "reppoints_r50",
+    "sparse": "reppoints_r50",
+    "sparse, oriented": "reppoints_r50",
     "v2": "reppoints-v2_r50_fpn_giou_1x_coco",
 }
 heads = pytest.mark.parametrize("head", CONFIGS)
@@ -36,7 +38,9 @@ def narrow(head, **options):
     torch.manual_seed(0)
     config = load_config(CONFIGS[head], dict(model=parts))
     config.merge_from_dict(options)
-    if head == "oriented":
+    if "sparse" in head:
+        config.model.bbox_head.sparse = True
+    if "oriented" in head:
         make_oriented(config)
     model = build(config.model)
     spread(model.bbox_head)
