@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from .devices import autocast_dtype
 
@@ -49,7 +50,7 @@ class _Depthwise(torch.autograd.Function):
             width = min(_FAST_WIDTH, side - start)
             shifted = padded.narrow(3, start, maps.shape[3] + width - 1)
             shape = channels, 1, side, width
-            strips.append(nn.grad.conv2d_weight(shifted, shape, gradient, stride, groups=channels))
+            strips.append(conv2d_weight(shifted, shape, gradient, stride, groups=channels))
         return by_maps, torch.cat(strips, dim=3), None
 
 
