@@ -136,8 +136,7 @@ class RepPointsHead(RepPointsNetwork):
         )
         sparse = None
         if self.sparse:
-            scores = self._own_scores(first, targets.pad_sizes).detach()
-            cells = postprocess.best_cells(scores, first.grid, self.test_cfg.nms_pre)
+            cells = self._best_cells(first, targets.pad_sizes, self.test_cfg.nms_pre)
             sparse = SparseClasses(cells, classify)
         with autocast(device, enabled=False):
             return self.criterion(first, targets, refine, self.to_boxes, sparse)
@@ -163,26 +162,30 @@ class RepPointsHead(RepPointsNetwork):
         The sizes (B, 2) are each image's (width, height), without and with its own padding. The
         result has every pair above `score_thr`, and others, so that M > 0 is the same for all.
         """
-        grid, scores = first.grid, self._own_scores(first, padded_sizes)
-        images, count, classes = scores.shape
-        first_cells = torch.arange(images, device=scores.device)[:, None] * count
-        levels, chosen = grid.levels, None
-        if self.sparse:  # from here on, its chosen cells are like one level
-            chosen, levels = postprocess.best_cells(scores, grid, nms_pre), [slice(0, None)]
-            logits = self.classify(first, (first_cells + chosen).flatten())
-            estimates = take(scores, chosen)
-            scores = torch.where(estimates < 0, estimates, self.scores(logits).view_as(estimates))
+        grid, (images, count) = first.grid, first.logits.shape[:2]
+        first_cells = torch.arange(images, device=sizes.device)[:, None] * count
+        logits, own_cells, levels = first.logits, grid.within(padded_sizes), grid.levels
+        if self.sparse:  # its chosen cells stand in for all cells, as one level
+            chosen = self._best_cells(first, padded_sizes, nms_pre)
+            inds = (first_cells + chosen).flatten()
+            logits = self.classify(first, inds).view(images, -1, logits.shape[2])
+            own_cells, levels = own_cells.gather(1, chosen), [slice(0, None)]
+        scores = torch.where(own_cells[..., None], self.scores(logits), -1)
         pairs = postprocess.best_pairs(scores, levels, nms_pre)
         if may_count(scores):
             pairs = pairs.gather(1, select(scores.flatten(1).gather(1, pairs) > score_thr))
-        cells, labels = pairs // classes, pairs % classes
-        cells = cells if chosen is None else chosen.gather(1, cells)
-        points = self.refine(first, (first_cells + cells).flatten())
-        points = points.view(cells.shape[0], -1, self.num_points, 2)
+        cells, labels = pairs // scores.shape[2], pairs % scores.shape[2]
+
+        shape = images, -1, self.num_points, 2
+        if self.sparse:  # at the same cells, an exported graph reads the features only once
+            points, cells = take(self.refine(first, inds).view(shape), cells), take(chosen, cells)
+        else:
+            points = self.refine(first, (first_cells + cells).flatten()).view(shape)
         if first.evidence is not None:
             points = snap_corners(points, cells, first.evidence, grid, sizes)
         boxes = clip_boxes(hull(self.to_boxes(points)), sizes[:, None])
-        scores, initial = scores.flatten(1).gather(1, pairs), take(first.initial, cells)
+        initial = grid.to_pixels(take(first.offsets, cells), cells)
+        scores = scores.flatten(1).gather(1, pairs)
         return Candidates(boxes, scores, labels, points, initial, grid.centres[cells])
 
     def detections(
@@ -199,10 +202,10 @@ class RepPointsHead(RepPointsNetwork):
         """Turn logits into one score for each class."""
         return logits.sigmoid() if self.use_sigmoid_cls else logits.softmax(dim=-1)[..., :-1]
 
-    def _own_scores(self, first: FirstPass, padded_sizes: Tensor) -> Tensor:
-        """The scores (B, N, C) of a first pass, with -1 at cells past an image's own padding."""
-        own_cells = first.grid.within(padded_sizes)
-        return torch.where(own_cells[..., None], self.scores(first.logits), -1)
+    def _best_cells(self, first: FirstPass, padded_sizes: Tensor, nms_pre: int) -> Tensor:
+        best = self.scores(first.logits.detach()).amax(dim=2)
+        best = torch.where(first.grid.within(padded_sizes), best, -1)
+        return postprocess.best_cells(best, first.grid, nms_pre)
 
     def check_strides(self, maps: Sequence[Tensor], shape: Sequence[int]) -> None:
         """Refuse maps that `point_strides` does not describe, for an input of (height, width)."""

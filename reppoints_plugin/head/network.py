@@ -174,7 +174,7 @@ class RepPointsNetwork(BaseModule):
                 class_maps, init_maps, refine_maps, evidence = verified
             hidden = to_rows([self.reppoints_pts_init_conv(level).relu_() for level in init_maps])
 
-        initial = self._move(self._start(), _output(self.reppoints_pts_init_out, hidden))
+        initial = self._move(self._start(), self.reppoints_pts_init_out, hidden)
         offsets = scale_gradient(initial, self.gradient_mul)
         if self.sparse:
             logits = _output(self.reppoints_rank_out, hidden)
@@ -196,9 +196,8 @@ class RepPointsNetwork(BaseModule):
         grid, layer = first.grid, self.reppoints_pts_refine_conv
         hidden = self._deform(layer, first.refine_maps, grid, first.offsets, inds).relu()
         start = first.offsets.detach().flatten(0, 1)[inds]
-        refined = self._move(start, _output(self.reppoints_pts_refine_out, hidden))
-        cells = inds % grid.centres.shape[0]
-        return grid.centres[cells, None] + grid.cell_strides[cells, None, None] * refined
+        refined = self._move(start, self.reppoints_pts_refine_out, hidden)
+        return grid.to_pixels(refined, inds % grid.centres.shape[0])
 
     def _start(self) -> Tensor:
         """The points (K, 2) that the initial stage moves."""
@@ -206,11 +205,14 @@ class RepPointsNetwork(BaseModule):
             return torch.zeros_like(self.lattice)
         return self.lattice * (self.point_base_scale / 2)
 
-    def _move(self, points: Tensor, output: Tensor) -> Tensor:
-        """Apply an output layer's values to points (..., K, 2)."""
+    def _move(self, points: Tensor, layer: nn.Conv2d, rows: Tensor) -> Tensor:
+        """Move points (..., K, 2) by what an output layer makes of their rows (..., C)."""
         if not self.use_grid_points:
-            # Checkpoints store each offset y first.
-            return points + output.reshape(*output.shape[:-1], self.num_points, 2).flip(-1)
+            # Checkpoints store offsets y first. The layer is cheaper to reorder than its output.
+            x_first = torch.arange(2 * self.num_points, device=rows.device).view(-1, 2).flip(1)
+            output = _output(layer, rows, x_first.flatten())
+            return points + output.reshape(*output.shape[:-1], self.num_points, 2)
+        output = _output(layer, rows)
         # The box baseline: the points are an even grid on a box, which is shifted and resized.
         low, high = points[..., :1, :], points[..., -1:, :]
         size = (high - low).clamp(min=1e-6)
@@ -261,7 +263,8 @@ def _taps(grid: Grid, offsets: Tensor, inds: Tensor | None) -> Taps:
     return bilinear_taps(x, y, height, width, first_row, grid.level_widths[cells])
 
 
-def _output(layer: nn.Conv2d, rows: Tensor) -> Tensor:
+def _output(layer: Any, rows: Tensor, order: Tensor | slice = slice(None)) -> Tensor:
     """Apply a 1x1 layer to rows in full precision: bf16 would blur points and tie scores."""
     with autocast(rows.device, enabled=False):
-        return F.linear(rows.to(layer.weight.dtype), layer.weight.flatten(1), layer.bias)
+        weight = layer.weight.flatten(1)[order]
+        return F.linear(rows.to(weight.dtype), weight, layer.bias[order])

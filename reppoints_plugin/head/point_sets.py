@@ -48,6 +48,12 @@ class Grid(NamedTuple):
             ends.append(ends[-1] + height * width)
         return [slice(ends[i], ends[i + 1]) for i in range(len(self.shapes))]
 
+    def to_pixels(self, offsets: Tensor, cells: Tensor) -> Tensor:
+        """Place offsets (..., K, 2), which are in strides, around their cells (...)."""
+        return (
+            self.centres[cells][..., None, :] + self.cell_strides[cells][..., None, None] * offsets
+        )
+
     def within(self, sizes: Tensor) -> Tensor:
         """Which cells (B, N) belong to images of these (width, height) sizes (B, 2)."""
         x, y = self.centres.unbind(dim=1)

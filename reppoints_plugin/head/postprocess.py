@@ -36,14 +36,13 @@ def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
         raise UserError(f"test_cfg.nms.type={kind!r} is unknown. Use 'nms' or 'soft_nms'.")
 
 
-def best_cells(scores: Tensor, grid: Grid, nms_pre: int) -> Tensor:
-    """Choose the cells (B, M) that a sparse head looks at, from its first scores (B, N, C).
+def best_cells(best: Tensor, grid: Grid, nms_pre: int) -> Tensor:
+    """Choose the cells (B, M) that a sparse head looks at, from each cell's best score (B, N).
 
     There are three for every ten of `nms_pre`, which is three for each detection under the cap.
     A cell that outscores its eight neighbours is favoured. In a crowd, the many cells of the
     clearest objects would otherwise leave no place for the others.
     """
-    best = scores.amax(dim=2)
     around = [
         F.max_pool2d(best[:, level].reshape(-1, 1, *shape), 3, 1, 1).flatten(1)
         for level, shape in zip(grid.levels, grid.shapes, strict=True)

@@ -73,14 +73,9 @@ def sample_and_project(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
 
 def _with_standard_operators(rows: Tensor, taps: Taps, matrix: Tensor) -> Tensor:
     """The same result from gathers and products alone: `embedding_bag` exports as a slow loop."""
-    per_sample = zip(
-        taps.neighbours.unbind(1),
-        taps.weight.unbind(1),
-        matrix.unflatten(0, (int(taps.neighbours.shape[1]), -1)).unbind(0),
-        strict=True,
-    )
-    parts = [(weight[:, None] @ rows[index])[:, 0] @ part for index, weight, part in per_sample]
-    return sum(parts[1:], parts[0])
+    neighbours = zip(taps.neighbours.unbind(2), taps.weight.unbind(2), strict=True)
+    parts = [rows[index] * weight[..., None] for index, weight in neighbours]
+    return sum(parts[1:], parts[0]).flatten(1) @ matrix
 
 
 def _blocks(outputs: int, matrix: Tensor) -> Iterator[slice]:

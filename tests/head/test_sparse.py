@@ -37,7 +37,7 @@ def test_each_detection_is_what_the_layers_give_when_they_run_everywhere(seed, b
 
 @pytest.mark.parametrize(("nms_pre", "count"), [(1, 1), (1000, 300), (3000, 900), (10**6, 1500)])
 def test_the_number_of_cells_follows_the_candidates_that_the_cap_asks_for(nms_pre, count):
-    scores = torch.rand(2, 1500, 3)
+    scores = torch.rand(2, 1500)
     assert best_cells(scores, grid((30, 40), (15, 20)), nms_pre).shape == (2, count)
     assert best_cells(scores, grid((30, 40), (15, 20)), -1).shape == (2, 1500)
 
@@ -45,7 +45,7 @@ def test_the_number_of_cells_follows_the_candidates_that_the_cap_asks_for(nms_pr
 def test_a_faint_object_gets_its_cell_before_a_clear_one_gets_a_second():
     scores = torch.zeros(6, 9)
     scores[:3, :3], scores[1, 1], scores[4, 7] = 0.8, 0.9, 0.3
-    cells = best_cells(scores.view(1, -1, 1), grid((6, 9)), nms_pre=6)
+    cells = best_cells(scores.view(1, -1), grid((6, 9)), nms_pre=6)
     assert cells.tolist() == [[1 * 9 + 1, 4 * 9 + 7]]
 
 
