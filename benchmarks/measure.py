@@ -3,8 +3,9 @@
 import ctypes
 import gc
 import re
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -35,6 +36,12 @@ def seconds_and_peak(work: Callable[[], object], device: torch.device) -> tuple[
 
 def _resident(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def ratio(theirs: Sequence[float], ours: Sequence[float]) -> str:
+    """How many times as fast ours was: the median over runs that took turns, and their range."""
+    each = [first / second for first, second in zip(theirs, ours, strict=True)]
+    return f"{statistics.median(each):.2f}x ({min(each):.2f} to {max(each):.2f})"
 
 
 def machine(device: torch.device) -> str:

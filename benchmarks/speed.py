@@ -6,6 +6,7 @@ with plain convolutions in place of its deformable ones, as a floor.
 
 import argparse
 import logging
+import statistics
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ import mmdet
 import torch
 import torchvision
 from contenders import use_model
-from measure import machine, seconds, seconds_and_peak
+from measure import machine, ratio, seconds, seconds_and_peak
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.logging import MMLogger
@@ -144,21 +145,20 @@ def criterion(model: Any, image: Tensor, samples: list) -> Work:
 
 
 def table(rows: dict[str, dict[str, Work]], repeats: int, device: torch.device) -> None:
-    """Print the best time and the peak memory of each row's work, with ratios to the first row."""
+    """Print the median time and the peak memory of each row's work, and its ratio to the first."""
     cells = [(row, column) for column in next(iter(rows.values())) for row in rows]
-    best: dict[tuple[str, str], float] = {}
-    peak = {}
+    # The run that measures memory also warms the caches, so its time does not count.
+    peak = {(row, column): seconds_and_peak(rows[row][column], device)[1] for row, column in cells}
+    times: dict[tuple[str, str], list[float]] = {cell: [] for cell in cells}
     # Rows take turns, so that a slow spell of the machine hits them all.
     for row, column in Progress(cells * repeats, desc="timing"):
-        if (row, column) in best:
-            best[row, column] = min(best[row, column], seconds(rows[row][column], device))
-        else:
-            best[row, column], peak[row, column] = seconds_and_peak(rows[row][column], device)
+        times[row, column].append(seconds(rows[row][column], device))
     first, columns = next(iter(rows.items()))
     print(f"\n| | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for row in rows:
         figures = (
-            f"{best[row, c]:.3g} s ({best[first, c] / best[row, c]:.2f}x), {peak[row, c]:.0f} MiB"
+            f"{statistics.median(times[row, c]):.3g} s, {ratio(times[first, c], times[row, c])}, "
+            f"{peak[row, c]:.0f} MiB"
             for c in columns
         )
         print(f"| {row} | {' | '.join(figures)} |", flush=True)
@@ -173,7 +173,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     add("--threads", type=int, default=2)
-    add("--repeats", type=int, default=3, help="the best of this many runs counts")
+    add("--repeats", type=int, default=3, help="the median of this many runs counts")
     add("--against", nargs="*", choices=available, default=available)
     add("--parts", nargs="+", choices=parts, default=parts)
     add("--backend", choices=["auto", "gather", "mmcv"], default="auto", help="of our layers")
