@@ -28,7 +28,8 @@ setup(
     packages=[*find_packages(include=["reppoints_plugin*"]), "mmcv"],
     package_dir={"mmcv": "reppoints_plugin/_mmcv"},
     package_data={
-        "reppoints_plugin": [".mim/model-index.yml", "py.typed", "evaluation/report/page.*"]
+        "reppoints_plugin": [".mim/model-index.yml", "py.typed", "evaluation/report/page.*"],
+        "reppoints_plugin.checkpoints": ["admitted.yaml", "published.json"],
     },
     include_package_data=False,
     cmdclass={"build_py": BuildWithConfigs},

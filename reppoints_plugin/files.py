@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import secrets
-import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -47,15 +46,12 @@ def check_outputs(paths: Iterable[str | Path], owner: str, adopt: bool = False) 
             ledger = _ledger(files[0], owner)
             if adopt and not ledger.exists():
                 _record(ledger, [content_hash(file.name, file) for file in files if file.is_file()])
-            entries = _read(ledger)
+            _read(ledger)
             prefixes = {_draft_prefix(file) for file in files}
             for partial in folder.glob(_DRAFTS):
                 if partial.name.rpartition("-")[0] in prefixes:
                     partial.unlink(missing_ok=True)
-        for file in files:
-            with _explained(file):
-                if _is_foreign(file, entries):
-                    foreign.append(file)
+        foreign += [file for file in files if _is_foreign(file, owner)]
     if foreign:
         raise _refusal(foreign, owner)
 
@@ -93,7 +89,7 @@ def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") ->
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             if owner is not None:
-                if os.path.lexists(path) and not is_output(path, owner):
+                if _is_foreign(path, owner):
                     raise _refusal([path], owner)
                 _record(_ledger(path, owner), [content_hash(path.name, draft)])
             draft.replace(path)
@@ -161,12 +157,11 @@ def _record(ledger: Path, entries: list[bytes]) -> None:
             file.write(b"".join(b"\n" + entry for entry in entries))
 
 
-def _is_foreign(path: Path, entries: set[bytes]) -> bool:
-    try:
-        regular = stat.S_ISREG(path.lstat().st_mode)
-    except FileNotFoundError:
-        return False
-    return not (regular and entries and content_hash(path.name, path) in entries)
+def _is_foreign(path: Path, owner: str) -> bool:
+    with _explained(path), suppress(FileNotFoundError):
+        path.lstat()  # Unlike `lexists`, this fails for a name that is too long.
+        return not is_output(path, owner)
+    return False
 
 
 def _check_folder(folder: Path) -> None:

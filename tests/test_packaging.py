@@ -26,6 +26,8 @@ def test_a_wheel_built_from_the_source_archive_has_the_configs_and_mmcvs_stand_i
     configs = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("configs/*/*.py")]
     assert {f"reppoints_plugin/.mim/{name}" for name in [*configs, "model-index.yml"]} <= names
     assert [name for name in names if name.startswith("mmcv/")] == ["mmcv/_ext.py"]
+    tables = ("admitted.yaml", "published.json")
+    assert {f"reppoints_plugin/checkpoints/{name}" for name in tables} <= names
     pages = ROOT.glob("reppoints_plugin/evaluation/report/page.*")
     assert {path.relative_to(ROOT).as_posix() for path in pages} <= names
 

@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
 
 from ..checkpoints.sources import locate
-from ..config.augmentation import describe_augmentation, mosaic_share
-from ..config.flips import choose_flips, flips
+from ..config.augmentation import choose_flips, describe_augmentation, flips, mosaic_share
 from ..config.loading import apply_options, load_config
 from ..config.oriented import is_oriented, make_oriented
 from ..config.parts import as_list
@@ -86,9 +85,10 @@ def train(
     set_placement(config, device, launcher, local_rank)
     if compile:
         config.compile = config.get("compile") or True
-    flags: dict[str, Any] = dict(epochs=epochs, size=size, batch_size=batch_size, tile=tile)
-    flags |= dict(flip=False if no_flip else flip, seed=seed, amp=amp, auto_scale_lr=auto_scale_lr)
-    _apply_flags(config, **flags)
+    flags = {"train_dataloader.batch_size": batch_size, "randomness.seed": seed, "tile": tile}
+    flags["flip"] = False if no_flip else flip
+    apply_flags = partial(_apply_flags, config, flags, epochs, size, amp, auto_scale_lr)
+    apply_flags()
     if weights is not None:
         config.load_from = str(weights)
     if resume:
@@ -108,7 +108,7 @@ def train(
         apply_options(config, {key: options[key] for key in options if key.startswith("model.")})
     elif is_oriented(config):
         raise UserError(f"{config.filename}: is for oriented boxes, so leave --no-oriented out.")
-    configured = [] if layout else read_configured(config)
+    configured = {} if layout else read_configured(config)
 
     from ..checkpoints.differences import adopt_head_settings
     from ..engine.run_folder import refuse_overwrite
@@ -118,7 +118,7 @@ def train(
         pick_device(config.get("device"))  # refused now, and not after every image is checked
     refuse_overwrite(folder, resumed)
     if start and resumed and _keep_recipe(config, start, options):
-        _apply_flags(config, **flags)  # so that those which conflict with the run are refused
+        apply_flags()  # so that those which conflict with the run are refused
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
         announce(adopt_head_settings(config, start, chosen=options))
     if start and start.config and (resumed or weights is not None):
@@ -181,33 +181,19 @@ def _require_usable(config: Config) -> None:
 
 
 def _apply_flags(
-    config: Config,
-    epochs: int | None,
-    size: int | Sequence[int] | None,
-    batch_size: int | None,
-    tile: int | None,
-    flip: bool | None,
-    seed: int | None,
-    amp: bool,
-    auto_scale_lr: bool,
+    config: Config, flags: dict[str, Any], epochs: int | None, size: Any, amp: bool, scale_lr: bool
 ) -> None:
+    """Put the command's flags into `config`. Those in `flags` set one dotted key each."""
+    config.merge_from_dict({key: value for key, value in flags.items() if value is not None})
     if epochs is not None:
         set_epochs(config, epochs)
     if size is not None:
         set_size(config, size)
-    if batch_size is not None:
-        config.train_dataloader.batch_size = batch_size
-    if tile is not None:
-        config.tile = tile
-    if flip is not None:
-        config.flip = flip
-    if flip and not flips(config):
+    if flags["flip"] and not flips(config):
         raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
-    if seed is not None:
-        config.randomness = dict(config.get("randomness", {}), seed=seed)
     if amp:
         config.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-    if auto_scale_lr:
+    if scale_lr:
         if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
             raise UserError(
                 f"{config.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size."

@@ -1,7 +1,7 @@
 """Which images `train` learns from and validates on, and fitting the config to them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mmengine.config import Config
 
@@ -19,28 +19,23 @@ from ..data.sets import ROLES, Split, chosen_classes, for_training, side_of
 from ..errors import UserError
 from ..settings import detection_cap
 
-
-class Configured(NamedTuple):
-    """A `CocoDataset` of the config, by its role and its place there, with all of its labels."""
-
-    role: str
-    number: int
-    labels: Annotations
+# All labels of each `CocoDataset` in a config, by the dataset's role and its index in that role.
+Configured = dict[tuple[str, int], Annotations]
 
 
-def read_configured(config: Config) -> list[Configured]:
+def read_configured(config: Config) -> Configured:
     """Read the labels that the config itself names for training and validation."""
-    return [
-        Configured(role, number, data_setup.read_dataset(dataset, role, is_oriented(config)))
+    return {
+        (role, number): data_setup.read_dataset(dataset, role, is_oriented(config))
         for role in ("train", "val")
         for number, dataset in enumerate(coco_datasets(config, role))
-    ]
+    }
 
 
 def fit_to_data(
     config: Config,
     layout: Layout | None,
-    configured: list[Configured],
+    configured: Configured,
     wanted: Sequence[str] | None,
     record: TrainedOn | None,
     resuming: bool,
@@ -59,7 +54,7 @@ def fit_to_data(
         if wanted:
             raise UserError("--classes needs --data, or a config with a CocoDataset.")
         return classes or ()
-    first = layout.splits["train"] if layout else configured[0].labels
+    first = layout.splits["train"] if layout else next(iter(configured.values()))
     classes = classes if classes and wanted is None else chosen_classes(first, wanted)
     if layout:
         splits = for_training(layout.splits, classes, record, resuming)
@@ -87,14 +82,14 @@ def fit_to_data(
 
 def _configured_splits(
     config: Config,
-    configured: list[Configured],
+    configured: Configured,
     classes: Sequence[str],
     record: TrainedOn | None,
     resuming: bool,
 ) -> dict[str, Split]:
     """Hand each dataset its labels, or the side of their automatic split that it names."""
     splits: dict[str, Split] = {}
-    for role, number, labels in configured:
+    for (role, number), labels in configured.items():
         dataset: Any = coco_datasets(config, role)[number]
         part, listed = dataset.get("part"), dataset.get("held_out", "")
         if part in ("train", "val") and (resuming or not listed):

@@ -6,91 +6,36 @@ classes run files or download. So a type is admitted only if it is listed for it
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import yaml
 from mmdet.models import losses
 
 from ..config.parts import is_from_timm
 from ..head.assigners import ASSIGNERS
 from ..models.timm_backbone import RESNET_KEYS
 
-
-def _names(mmdet: str, ours: str = "") -> set[str]:
-    """Each spelling of these types."""
-    spellings = {scope + name for name in mmdet.split() for scope in ("", "mmdet.")}
-    return spellings | {f"reppoints_plugin.{name}" for name in ours.split()}
-
-
-_CONVOLUTIONS = _names("Conv Conv2d ConvWS ConvAWS Conv2dAdaptivePadding DCN DCNv2")
-_LOSSES = _names(
-    " ".join(n for n in losses.__all__ if n.endswith("Loss")), "SafeGIoULoss OrientedLoss"
-)
-_ASSIGNERS = _names(" ".join(ASSIGNERS))
-_TEST_STEPS = {"mmcv.LoadImageFromFile"} | _names(
-    "LoadImageFromFile LoadAnnotations Resize FixScaleResize FixShapeResize Pad PackDetInputs",
-    "LoadImageFromFile",
-)
-_TRAINING_STEPS = _names(
-    "RandomFlip RandomResize RandomChoiceResize RandomChoice RandomApply RandomCrop RandomAffine "
-    "MinIoURandomCrop Expand Mosaic CachedMosaic MixUp CachedMixUp PhotoMetricDistortion "
-    "YOLOXHSVRandomAug FilterAnnotations",
-    "RandomZoom RandomRotate",
-)
-
-# By the key that holds the part. No argument of these reads a file or uses the network, once
-# `stored_config` has cleared those that name initial weights.
-_PARTS = {
-    "model": _names(
-        "RepPointsDetector SingleStageDetector ATSS FCOS GFL RetinaNet TOOD", "RepPointsDetector"
-    ),
-    "data_preprocessor": _names("DetDataPreprocessor"),
-    "backbone": _names(
-        "ResNet ResNetV1d ResNeXt Res2Net ResNeSt RegNet HRNet MobileNetV2 EfficientNet Darknet "
-        "CSPDarknet CSPNeXt SwinTransformer PyramidVisionTransformer PyramidVisionTransformerV2",
-        "TimmBackbone VitPyramid",
-    ),
-    "neck": _names("FPN PAFPN HRFPN BFP ChannelMapper CSPNeXtPAFPN YOLOXPAFPN"),
-    "bbox_head": _names(
-        "RepPointsHead ATSSHead FCOSHead GFLHead RetinaHead TOODHead", "RepPointsHead"
-    ),
-    "roi_head": _names("", "DeformRoIHead"),
-    "norm_cfg": _names("BN BN2d SyncBN FrozenBN GN LN IN"),
-    "act_cfg": _names("ReLU ReLU6 LeakyReLU GELU SiLU Swish HSwish"),
-    "conv_cfg": _CONVOLUTIONS,
-    "dcn": _CONVOLUTIONS,
-    "loss": _LOSSES,
-    "assigner": _ASSIGNERS,
-    "initial_assigner": _ASSIGNERS,
-    "iou_calculator": _names("BboxOverlaps2D"),
-    "sampler": _names("RandomSampler PseudoSampler"),
-    "anchor_generator": _names("AnchorGenerator"),
-    "bbox_coder": _names("DeltaXYWHBBoxCoder DistancePointBBoxCoder"),
-    "nms": {"nms", "soft_nms"},  # mmcv evaluates this name as Python
-    "pipeline": _TEST_STEPS,
-}
-# A resumed run may have these too. Whatever a shipped config has ever trained with stays listed.
-_RECIPE_PARTS = _PARTS | {
-    **dict.fromkeys(("pipeline", "switch_pipeline", "transforms"), _TEST_STEPS | _TRAINING_STEPS),
-    "resize_type": _TEST_STEPS,
-    "batch_augments": _names("BatchSyncRandomResize BatchFixedSizePad"),
-    "sampler": _PARTS["sampler"] | _names("DefaultSampler"),
-    "batch_sampler": _names("AspectRatioBatchSampler"),
-    "optimizer": _names("SGD Adam AdamW", "Muon"),
-    "constructor": _names("DefaultOptimWrapperConstructor", "LayerDecay"),
-    "clip_grad": {"norm", "value"},
-    "param_scheduler": _names(
-        "LinearLR ConstantLR MultiStepLR StepLR CosineAnnealingLR OneCycleLR"
-    ),
-    "custom_hooks": _names("EMAHook PipelineSwitchHook YOLOXModeSwitchHook"),
-    "ema_type": _names("ExponentialMovingAverage ExpMomentumEMA MomentumAnnealingEMA"),
-}
+_LISTS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+_LISTS["scoring"]["loss"] += [name for name in losses.__all__ if name.endswith("Loss")]
+_LISTS["scoring"]["assigner"] = list(ASSIGNERS)
+# Keys that hold the same kind of part as another key.
+_SAME_KIND = dict.fromkeys(("switch_pipeline", "transforms", "resize_type"), "pipeline")
+_SAME_KIND["initial_assigner"] = "assigner"
 # Beside these, a timm option may hold numbers only, so that it can name no file and no address.
 _TIMM_TEXT = {"type", "model_name", "act_layer", "norm_layer", "global_pool", "pad_type"}
 
 
+def _is_listed(name: Any, place: str, resuming: bool) -> bool:
+    key = "loss" if "loss_" in place else _SAME_KIND.get(place, place)
+    names = _LISTS["scoring"].get(key, []) + (_LISTS["resuming"].get(key, []) if resuming else [])
+    return str(name) in names + [f"mmdet.{own}" for own in names if own[0].isupper()]
+
+
 def is_recipe_hook(hook: Any) -> bool:
     """Whether a custom hook is one of those that change what is learned."""
-    return str(hook.get("type")) in _RECIPE_PARTS["custom_hooks"]
+    return _is_listed(hook.get("type"), "custom_hooks", resuming=True)
 
 
 def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> Iterator[Any]:
@@ -100,15 +45,14 @@ def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> 
         trusted: For resuming, the entries of the config that the user named. These pass as they
             stand, and so do the parts that training needs.
     """
-    parts = _PARTS if trusted is None else _RECIPE_PARTS
-    admitted = parts.get("loss" if "loss_" in place else place, ())
-    if place in ("resize_type", "ema_type", "constructor") and str(value) not in admitted:
+    is_listed = partial(_is_listed, place=place, resuming=trusted is not None)
+    if place in ("resize_type", "ema_type", "constructor") and not is_listed(value):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
             yield from unadmitted(item, place, trusted)
     elif isinstance(value, dict) and value not in (trusted or ()):
-        if "type" in value and str(value["type"]) not in admitted:
+        if "type" in value and not is_listed(value["type"]):
             yield value["type"]
         if is_from_timm(value):
             yield from _unadmitted_for_timm(value)

@@ -11,8 +11,8 @@ from ..config.parts import is_type
 from ..head.head import RepPointsHead
 from ..models.timm_backbone import RESNET_KEYS
 from ..models.timm_model import TimmModel
-from .config_text import run_config
 from .files import Checkpoint
+from .migration import run_config
 
 _PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
 # Every other setting counts, so that one which is new to this list is never passed over.

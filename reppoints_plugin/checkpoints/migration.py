@@ -3,6 +3,7 @@
 No other code asks for a checkpoint's version.
 """
 
+import ast
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 from mmdet.datasets import CocoDataset
 
 from ..config.data_setup import ann_file_of
+from ..config.loading import load_config
 from ..config.parts import coco_datasets
 from ..config.settings import settings_of
 from ..config.upgrade import upgrade_config
 from ..data.provenance import TrainedOn
 from ..settings import Settings
-from .config_text import run_config
 from .published import published_name
+
+_MAX_LENGTH = 1_000_000  # of a config that is stored as text
 
 
 def settings_meta(settings: Settings) -> dict[str, Any]:
@@ -65,3 +68,40 @@ def _trained_on(meta: dict[str, Any], config: dict[str, Any]) -> TrainedOn:
         if (dataset.get("filter_cfg") or {}).get("filter_empty_gt"):
             meta["validated_on"] = None  # the empty images that training left out now join them
     return TrainedOn.read(record)
+
+
+def run_config(path: Path, meta: dict[str, Any]) -> dict[str, Any]:
+    """The config that trained the checkpoint at `path`, or {}. It is read, and never built."""
+    if name := published_name(path):
+        return load_config(name).to_dict()
+    return meta.get("plain_config") or parse_config(meta.get("cfg") or meta.get("config"))
+
+
+def parse_config(text: Any) -> dict[str, Any]:
+    """Read a config that mmengine or mmcv stored as text, without running it.
+
+    The result is empty unless the text holds only literals and `dict(...)`.
+    """
+    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+        return {}
+    try:
+        return {
+            line.targets[0].id: _value(line.value)
+            for line in ast.parse(text).body
+            if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name)
+        }
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return {}
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=[]):
+            return {keyword.arg: _value(keyword.value) for keyword in node.keywords}
+        case ast.Call(func=ast.Name(id="dict"), args=[mapping]):  # for keys that are not names
+            return _value(mapping)
+        case ast.Dict(keys=keys, values=values):
+            return {key and _value(key): _value(v) for key, v in zip(keys, values, strict=True)}
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item) for item in items]
+    return ast.literal_eval(node)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..settings import COCO_DETECTIONS, Settings, as_tile
-from .flips import flips
+from .augmentation import flips
 from .oriented import is_oriented
 from .parts import coco_metrics
 from .size import validated_size

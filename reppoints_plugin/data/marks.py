@@ -1,19 +1,21 @@
 """Marks: what a checkpoint stores to recognise its training images, without pixels or names."""
 
+import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from .copies import SKETCH, appearances, orientations, sketches
-from .old_marks import are_old_copies
+from .copies import SKETCH, appearances, orientations, photo_name, sketches
 from .verify import ImageFacts
 
 _SIZE = SKETCH + 3
 # In hexadecimal: a hash of the pixels, and then a byte for each number of `_descriptions`. In the
-# marks of format 1, which have no "+", 24 digits for `are_old_copies` follow the hash.
+# marks of format 1, which have no "+", 24 digits for `_are_old_copies` follow the hash.
 _MARK = re.compile(rf"([0-9a-f]{{16}})(?:\+([0-9a-f]{{{2 * _SIZE}}})|([0-9a-f]{{24}}))")
 _COPY_DISTANCE = 20  # between the descriptions of an image and a resized or recompressed copy
+_COPY_BITS = 8  # of a signature's 64, how many a resized or recompressed copy may differ in
 
 
 def marks_of(paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> str:
@@ -38,7 +40,7 @@ def is_marked(marks: str, paths: Sequence[str], facts: Sequence[ImageFacts | Non
     stored = bytes.fromhex("".join(description for _, description, _ in found))
     tree = KDTree(np.frombuffer(stored, dtype=np.int8).reshape(-1, _SIZE))
     grey, contrast = appearances(facts)
-    marked |= are_old_copies([old for _, _, old in found if old], paths, grey)
+    marked |= _are_old_copies([old for _, _, old in found if old], paths, grey)
     has_content = np.ptp(grey, axis=(1, 2)) > 0  # All blank images have the same description.
     for turned in orientations(grey):
         rest = np.flatnonzero(has_content & ~marked)
@@ -52,3 +54,26 @@ def _descriptions(grey: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     brightness = contrast.mean(axis=1, keepdims=True)
     colours = 200 * (contrast - brightness) + 30 * (brightness - 3)
     return np.hstack([100 * sketches(grey), colours]).round().clip(-127, 127).astype(np.int8)
+
+
+def _are_old_copies(marks: Sequence[str], paths: Sequence[str], grey: np.ndarray) -> np.ndarray:
+    """A mask of the images, given with their thumbnails, that are copies of a marked one.
+
+    Each mark is in hexadecimal: 8 digits of a hash of the name, then 16 of the signature.
+    """
+    by_name = defaultdict(list)
+    for mark in marks:
+        by_name[mark[:8]].append(int(mark[8:], 16))
+    copies = np.zeros(len(paths), dtype=bool)
+    for index, path in enumerate(paths if marks else ()):
+        name = hashlib.sha256(ascii(photo_name(path)).encode()).hexdigest()[:8]
+        if name in by_name and (own := _signature(grey[index])):  # 0 is a blank image's
+            copies[index] = any((own ^ other).bit_count() <= _COPY_BITS for other in by_name[name])
+    return copies
+
+
+def _signature(grey: np.ndarray) -> int:
+    """The signs of 64 fixed random sums of the steps between neighbouring pixels."""
+    steps = np.concatenate([np.diff(grey.astype(int), axis=axis).ravel() for axis in (0, 1)])
+    weights = np.random.RandomState(0).standard_normal((len(steps), 64))
+    return int.from_bytes(np.packbits(steps @ weights > 0).tobytes(), "big")

@@ -2,13 +2,11 @@
 
 import colorsys
 import io
-import json
 import math
 import os
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +15,7 @@ from PIL import Image, ImageDraw
 
 from .. import geometry
 from ..errors import UserError
-from ..files import atomic_write, check_outputs, encode_json, is_output
+from ..files import atomic_write, content_hash, encode_json
 
 CLASSES = ("ellipse", "triangle", "star")
 PAIR_CLASSES = ("ellipse", "rectangle", "diamond")
@@ -26,7 +24,7 @@ ORIENTED_CLASSES = ("ellipse", "rectangle", "arrow")
 _REFERENCE_SIZE = 160  # Lengths below are for images of this size, and scale with it.
 _SUPERSAMPLING = 4
 _ATTEMPTS = 30
-_OWNER = "demo"
+_SPLITS = ("train", "val", "test")
 
 
 class _Shape(NamedTuple):
@@ -62,7 +60,7 @@ def write_shapes(
     `root` gets `images/` and `annotations/{train,val,test}.json`. `size` is the longer side.
     With `oriented`, the shapes have rotated boxes, and each split's folder has DOTA's layout.
     """
-    counts = {"train": train, "val": val, "test": test}
+    counts = train, val, test
     if oriented:
         _write_dota(Path(root), _images(seed, counts, size, _long_shape, most_groups=4))
     else:
@@ -77,7 +75,7 @@ def write_pairs(
     The two of a pair share their centre: a wide one crosses a tall one, or a small one lies on a
     large one. Their boxes overlap with an IoU below 0.5, so NMS can keep both.
     """
-    counts = {"train": train, "val": val, "test": test}
+    counts = train, val, test
     _write_coco(Path(root), PAIR_CLASSES, _images(seed, counts, size, _pair, most_groups=2))
 
 
@@ -173,9 +171,9 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
 
 
 def _images(
-    seed: int, counts: dict[str, int], size: int, make_group: _MakeGroup, most_groups: int
+    seed: int, counts: Sequence[int], size: int, make_group: _MakeGroup, most_groups: int
 ) -> Iterator[_Picture]:
-    for stream, (split, count) in enumerate(counts.items()):
+    for stream, (split, count) in enumerate(zip(_SPLITS, counts, strict=True)):
         rng = np.random.default_rng([seed, stream])
         for number in range(1, count + 1):
             canvas = rng.permutation([size, round(size * rng.uniform(0.8, 0.95))])
@@ -195,12 +193,8 @@ def _write_dota(root: Path, pictures: Iterator[_Picture]) -> None:
             lines.append(f"{corners} {ORIENTED_CLASSES[shape.label]} 0\n")
         files[root / picture.split / "images" / f"{picture.stem}.png"] = picture.png
         files[root / picture.split / "labelTxt" / f"{picture.stem}.txt"] = "".join(lines).encode()
-    check_outputs(files, _OWNER)
-    for earlier in [path for path in root.glob("*/*/*") if is_output(path, _OWNER)]:
-        earlier.unlink()
-    for path, data in files.items():
-        with atomic_write(path, _OWNER) as file:
-            file.write(data)
+    folders = [root / split / kind for split in _SPLITS for kind in ("images", "labelTxt")]
+    _replace_generated(files, folders, root / "train" / "labelTxt")
 
 
 def _write_coco(root: Path, classes: tuple[str, ...], pictures: Iterator[_Picture]) -> None:
@@ -209,39 +203,38 @@ def _write_coco(root: Path, classes: tuple[str, ...], pictures: Iterator[_Pictur
     for split, of_split in groupby(pictures, lambda picture: picture.split):
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
-        hashes = {}
         for picture in of_split:
             name, (width, height) = f"{picture.stem}.png", picture.size
             files[root / "images" / name] = picture.png
-            hashes[name] = zlib.crc32(picture.png)
             images.append(dict(id=picture.number, file_name=name, width=width, height=height))
             for shape in picture.shapes:
                 annotations.append(_annotation(len(annotations) + 1, picture.number, shape))
-        content = dict(images=images, annotations=annotations, categories=categories)
-        labels = encode_json(dict(info=dict(crc32=hashes), **content)) + b"\n"
-        files[root / "annotations" / f"{split}.json"] = labels
-    _replace_generated(files)
+        content = dict(info={}, images=images, annotations=annotations, categories=categories)
+        files[root / "annotations" / f"{split}.json"] = encode_json(content) + b"\n"
+    _replace_generated(files, [root / "images", root / "annotations"], root / "annotations")
 
 
-def _replace_generated(files: dict[Path, bytes]) -> None:
-    """Write `files` in place of an earlier generated set, but over nothing else."""
-    ours = {path for path, data in files.items() if path.is_file() and path.read_bytes() == data}
-    # Programs list the folder of images, so it has no ledger. The labels hold the images' hashes.
-    for labels in (path for path in files if is_output(path, _OWNER)):
-        ours.add(labels)
-        for name, checksum in json.loads(labels.read_bytes())["info"].get("crc32", {}).items():
-            path = labels.parent.with_name("images") / name
-            if path.is_file() and zlib.crc32(path.read_bytes()) == checksum:
-                ours.add(path)
+def _replace_generated(files: dict[Path, bytes], folders: list[Path], labels: Path) -> None:
+    """Replace an earlier generated set in `folders` with `files`, and never any other file.
+
+    Programs list the folder of images, so the whole set has one ledger, in the folder `labels`.
+    """
+    ledger = labels / ".reppoints-demo"
+    entries = set(ledger.read_bytes().split() if ledger.exists() else ())
+    ours = {
+        path
+        for path in filter(Path.is_file, chain(*(folder.glob("*") for folder in folders)))
+        if content_hash(path.name, path) in entries or path.read_bytes() == files.get(path)
+    }
     if foreign := sorted(filter(os.path.lexists, files.keys() - ours)):
         raise UserError(f"{foreign[0]}: another file is already there. Choose an empty folder.")
     for path in ours - files.keys():
         path.unlink()
     for path, data in files.items():
-        if path.suffix == ".json":
-            path.unlink(missing_ok=True)  # Its ledger may be lost, if it was only found equal.
-        with atomic_write(path, _OWNER if path.suffix == ".json" else None) as file:
+        with atomic_write(path) as file:
             file.write(data)
+    with atomic_write(ledger) as file:
+        file.write(b"\n".join(content_hash(path.name, path) for path in files))
 
 
 def _annotation(number: int, image_id: int, shape: _Shape) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .annotations import Annotations
 from .images import read_image
-from .report import CheckedSplit, Report
+from .report import Report
 
 _TILE = 400
 _COLUMNS = 4
@@ -27,27 +28,27 @@ def pick_samples(report: Report, count: int = 12) -> list[Sample]:
     """About `count` images, as many from each split, as training would read them."""
     each = math.ceil(count / len(report.splits))
     return [
-        _sample(name, split, index)
+        _sample(name, split.data, index)
         for name, split in report.splits.items()
-        for index in _pick(split, each)
+        for index in _pick(split.data, each)
     ]
 
 
-def _pick(split: CheckedSplit, count: int) -> list[int]:
+def _pick(data: Annotations, count: int) -> list[int]:
     """Seeded choices: one image for each class, the rarest first, and then any others."""
     rng = np.random.default_rng(0)
-    objects = split.data.objects.take(~split.data.objects.crowd)
-    totals = split.data.class_counts()
+    objects = data.objects.take(~data.objects.crowd)
+    totals = data.class_counts()
     rarest = [label for label in np.argsort(totals, kind="stable") if totals[label]][:count]
     indices = [int(rng.choice(objects.images[objects.labels == label])) for label in rarest]
-    indices += rng.permutation(len(split.data.paths))[:count].tolist()
+    indices += rng.permutation(len(data.paths))[:count].tolist()
     return list(dict.fromkeys(indices))[:count]
 
 
-def _sample(name: str, split: CheckedSplit, index: int) -> Sample:
-    entry, objects = split.data.images[index], split.data.objects_in(index)
+def _sample(name: str, data: Annotations, index: int) -> Sample:
+    entry, objects = data.images[index], data.objects_in(index)
     objects = objects.take(~objects.crowd)
-    image = Image.fromarray(read_image(split.data.paths[index], entry.size))
+    image = Image.fromarray(read_image(data.paths[index], entry.size))
     zoom = _TILE / max(image.size)
     scaled = image.resize((math.ceil(image.width * zoom), math.ceil(image.height * zoom)))
     shown = entry.name if len(entry.name) <= 40 else f"{entry.name[:24]}...{entry.name[-13:]}"

@@ -136,7 +136,7 @@ def test_files_imports_and_other_hooks_are_never_the_checkpoints():
 
 
 def test_a_later_release_can_resume_every_shipped_recipe():
-    """If this fails, add the new part to admitted.py, or the new key to RECIPE."""
+    """If this fails, add the new part to admitted.yaml, or the new key to RECIPE."""
     placement = {"custom_imports", "default_scope", "runner_type", "default_hooks", "env_cfg"}
     placement |= {"visualizer", "log_processor", "log_level", "randomness", "load_from", "resume"}
     placement |= {

@@ -4,7 +4,7 @@ import pytest
 from helpers import build
 
 from reppoints_plugin.checkpoints.admitted import unadmitted
-from reppoints_plugin.config.flips import choose_flips
+from reppoints_plugin.config.augmentation import choose_flips
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.config.oriented import make_oriented
 from reppoints_plugin.errors import UserError

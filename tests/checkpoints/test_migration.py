@@ -6,10 +6,10 @@ import torch
 from helpers import CLASSES, MICRO, build, weights
 from mmengine.config import Config
 
-from reppoints_plugin.checkpoints.config_text import parse_config, run_config
 from reppoints_plugin.checkpoints.differences import differences
 from reppoints_plugin.checkpoints.files import Checkpoint
 from reppoints_plugin.checkpoints.loading import load_model
+from reppoints_plugin.checkpoints.migration import parse_config, run_config
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.config.size import input_size, set_size
 from reppoints_plugin.errors import UserError
