@@ -13,15 +13,8 @@ from platformdirs import user_cache_path
 
 from .files import taking_turns
 
-# mmengine imports yapf, whose first import puts a cache file in place before it is fully written.
-# Another process that starts at that moment, as under torchrun, would fail to read the file.
-with taking_turns(user_cache_path("reppoints", appauthor=False) / "yapf.lock"):
-    import_module("yapf")
-
-from mmengine.config.utils import MODULE2PACKAGE
-
 if TYPE_CHECKING:
-    from .api import evaluate, train
+    from .api import evaluate, export, train
     from .errors import UserError
     from .head.head import RepPointsHead
     from .inference.detector import Detector
@@ -39,13 +32,22 @@ __all__ = [
     "UserError",
     "VitPyramid",
     "evaluate",
+    "export",
     "train",
 ]
 __version__ = "0.2.0.dev0"
 
-# This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
-# module's folder; given the distribution's, it guesses a folder, wrongly for editable installs.
-MODULE2PACKAGE[__name__] = f"{__name__}.registry"
+if find_spec("mmengine"):  # the light install, which only runs ONNX files, does not have it
+    # mmengine imports yapf, whose first import creates a cache file before it is fully written.
+    # Another process that starts at that moment, as under torchrun, would fail to read the file.
+    with taking_turns(user_cache_path("reppoints", appauthor=False) / "yapf.lock"):
+        import_module("yapf")
+
+    from mmengine.config.utils import MODULE2PACKAGE
+
+    # This enables `_base_ = 'reppoints_plugin::...'`. Given a module's name, mmengine takes that
+    # module's folder. Given the distribution's name, it guesses, wrongly for editable installs.
+    MODULE2PACKAGE[__name__] = f"{__name__}.registry"
 
 # Python 3.14 removed this function, which mmengine and mmcv ask whether mmcv._ext exists.
 vars(pkgutil).setdefault("find_loader", find_spec)
@@ -60,6 +62,7 @@ _HOMES = {
     "UserError": ".errors",
     "VitPyramid": ".models.vit_pyramid",
     "evaluate": ".api",
+    "export": ".api",
     "train": ".api",
 }
 

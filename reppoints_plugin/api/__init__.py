@@ -1,7 +1,8 @@
-"""`train` and `evaluate`. They import torch only once the paths that they were given are good."""
+"""`train`, `evaluate` and `export`. They check their paths before they import torch."""
 
+from .exporting import export
 from .results import Evaluation, Run
 from .scoring import evaluate
 from .training import train
 
-__all__ = ["Evaluation", "Run", "evaluate", "train"]
+__all__ = ["Evaluation", "Run", "evaluate", "export", "train"]

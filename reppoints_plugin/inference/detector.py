@@ -13,7 +13,7 @@ from PIL import Image
 
 from ..checkpoints.sources import locate
 from ..data.classes import require_classes
-from ..data.images import read_image
+from ..data.images import MAX_PIXELS, read_image
 from ..data.tiles import tile_windows
 from ..errors import UserError
 from ..settings import CANDIDATES_PER_DETECTION, as_fraction, as_tile, require_whole
@@ -290,4 +290,6 @@ def _read(image: object) -> np.ndarray:
             f"The array has shape {image.shape} and type {image.dtype}. Give one image as "
             "(height, width, 3) RGB, of type uint8 with values from 0 to 255."
         )
+    if image.shape[2:] == (3,) and image.size <= 3 * MAX_PIXELS:
+        return np.array(image, order="C")  # a much faster copy than one through Pillow
     return read_image(Image.fromarray(image))

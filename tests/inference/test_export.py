@@ -1,13 +1,20 @@
 import json
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from helpers import CLASSES, untrained_checkpoint
+from mmcv.image import rescale_size
 from PIL import Image
 
-from reppoints_plugin import Detector
+import reppoints_plugin as rp
+from reppoints_plugin import Detector, UserError
 from reppoints_plugin.cli import main
+from reppoints_plugin.inference.backend import Limits
 from reppoints_plugin.inference.onnx.graph import WholeDetector
+from reppoints_plugin.inference.onnx.resizing import Resizing
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -15,9 +22,9 @@ onnxruntime = pytest.importorskip("onnxruntime")
 DINOV2 = dict(model_name="vit_small_patch14_reg4_dinov2", depth=4, embed_dim=24, num_heads=2)
 
 
-def export(checkpoint):
-    out = checkpoint.with_suffix(".onnx")
-    assert main(["export", str(checkpoint), "--out", str(out)]) == 0
+def export(checkpoint, *flags, out=None):
+    out = out or checkpoint.with_suffix(".onnx")
+    assert main(["export", str(checkpoint), "--out", str(out), *map(str, flags)]) == 0
     return out
 
 
@@ -62,6 +69,119 @@ def test_odd_sizes_give_pytorchs_best_detection(exported, checkpoint, size):
     assert np.abs(boxes - expected.boxes[0]).max(axis=1).min() < max(size) / 100
 
 
+def sources(graph, name):
+    """The nodes that compute the value `name` from shapes and constants."""
+    needed, nodes = {name}, []
+    for node in reversed(graph.node):
+        if needed & set(node.output):
+            nodes.append(node)
+            needed |= set() if node.op_type == "Shape" else set(node.input)
+    return nodes
+
+
+def test_the_size_for_resize_is_computed_with_integers_only(exported):
+    # OpenVINO gets the range of a float Reciprocal wrong, and the resized image came out empty.
+    graph = onnx.shape_inference.infer_shapes(onnx.load(exported)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    resize = next(node for node in graph.node if node.op_type == "Resize")
+    used = {types[node.output[0]] for node in sources(graph, resize.input[3])}
+    assert used == {onnx.TensorProto.INT64}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_graph_and_detector_resize_to_the_size_that_mmcv_gives(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(40):
+        resizing = Resizing(rng.integers(32, 1400, 2).tolist(), keep_ratio=True)
+        width, height = rng.integers(60, 2000, 2).tolist()
+        size = resizing.size_of(width, height)
+        assert size == rescale_size((width, height), tuple(resizing.scale))
+        assert resizing.size_of(*size) == size  # so the graph keeps what `Detector` has resized
+        whole = SimpleNamespace(shape=None, resizing=resizing)
+        assert WholeDetector._resized(whole, torch.empty(height, width, 0)).tolist() == [*size]
+
+
+@pytest.fixture(scope="module")
+def fixed(checkpoint, tmp_path_factory):
+    return rp.export(checkpoint, tmp_path_factory.mktemp("fixed") / "m.onnx", shape=(256, 192))
+
+
+def test_a_fixed_shape_gives_the_same_detections_with_fewer_nodes(fixed, exported):
+    for found, expected in zip(
+        *(run(f, picture(256, 192)) for f in (fixed, exported)), strict=True
+    ):
+        assert len(found) > 10
+        np.testing.assert_allclose(found, expected, atol=0.01)
+    assert len(onnx.load(fixed).graph.node) < 0.8 * len(onnx.load(exported).graph.node)
+
+
+def test_no_node_is_left_that_has_only_constants_as_inputs(fixed, exported):
+    for path in (fixed, exported):
+        graph = onnx.load(path).graph
+        constants = {tensor.name for tensor in graph.initializer} - set(Limits._fields) | {""}
+        assert [node.name for node in graph.node if set(node.input) <= constants] == []
+
+
+@pytest.mark.parametrize("size", [(256, 192), (1000, 750), (64, 48)])
+def test_a_fixed_shape_gives_pytorchs_detections_at_its_proportions(fixed, checkpoint, size):
+    found, expected = (Detector.load(path)(picture(*size)) for path in (fixed, checkpoint))
+    assert len(found) > 0
+    np.testing.assert_allclose(found.points, expected.points, atol=max(size) / 2000)
+
+
+def test_a_fixed_shape_pads_an_image_of_other_proportions(fixed):
+    detector, image = Detector.load(fixed), picture(100, 192)
+    padded = np.full((192, 256, 3), (124, 116, 104), np.uint8)
+    padded[:, :100] = image
+    found, expected = detector(image), detector(padded)
+    inside = expected[expected.boxes[:, 0] < 100]
+    assert 0 < len(inside) < len(expected)
+    np.testing.assert_allclose(found.points, inside.points, atol=0.01)
+    np.testing.assert_allclose(found.boxes, inside.boxes.clip(0, [100, 192] * 2), atol=0.01)
+
+
+def test_a_fixed_shape_that_lost_its_resize_entry_refuses_another_size(fixed, tmp_path):
+    model = onnx.load(fixed)
+    kept = {entry.key: entry.value for entry in model.metadata_props if entry.key != "resize"}
+    onnx.helper.set_model_props(model, kept)
+    onnx.save(model, tmp_path / "m.onnx")
+    detector = Detector.load(tmp_path / "m.onnx")
+    assert len(detector(picture(256, 192))) > 0
+    with pytest.raises(UserError, match="only images of 256x192 pixels, but this one has 90x60"):
+        detector(picture(90, 60))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(shape=640), "width and height"),
+        (dict(shape=(0, 480)), "width and height"),
+        (dict(int8=True), "go together"),
+        (dict(data="."), "go together"),
+    ],
+)
+def test_wrong_options_are_refused(checkpoint, tmp_path, options, message):
+    with pytest.raises(UserError, match=message):
+        rp.export(checkpoint, tmp_path / "m.onnx", **options)
+
+
+def test_int8_quantises_the_convolutions_and_prints_what_that_costs(
+    checkpoint, shapes, fixed, tmp_path, capsys
+):
+    flags = "--int8", "--data", shapes, "--shape", 256, 192
+    path = export(checkpoint, *flags, out=tmp_path / "m.onnx")
+    out = capsys.readouterr().out
+    assert "on 8 training images" in out
+    assert re.findall(r"(\w+): AP \d\.\d+, [\d.]+ ms", out) == ["fp32", "int8"]
+    graph = onnx.load(path).graph
+    restored = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    convolutions = [node for node in graph.node if node.op_type == "Conv"]
+    assert len(convolutions) > 20 and all(set(n.input[:2]) <= restored for n in convolutions)
+    found, expected = (Detector.load(f)(shapes / "images" / "val_0001.png") for f in (path, fixed))
+    assert found.cells is not None and found.classes == CLASSES
+    assert found.scores[:5] == pytest.approx(expected.scores[:5], abs=0.05)
+
+
 def test_no_detections_give_empty_arrays(tmp_path):
     strict = untrained_checkpoint(tmp_path / "m.pth", {"model.test_cfg.score_thr": 0.99999})
     outputs = run(export(strict), picture(90, 60))
@@ -72,6 +192,8 @@ def test_no_detections_give_empty_arrays(tmp_path):
     "options",
     [
         {"model.bbox_head.transform_method": "exact_minmax", "model.bbox_head.verification": True},
+        {"model.bbox_head.sparse": True},
+        {"model.test_cfg.nms.class_agnostic": True, "model.test_cfg.min_bbox_size": 30},
         {"model.bbox_head.transform_method": "minmax", "model.bbox_head.use_grid_points": True},
         {
             "model.backbone.depth": 50,
@@ -81,7 +203,15 @@ def test_no_detections_give_empty_arrays(tmp_path):
         {"model.backbone": dict(_delete_=True, type="reppoints_plugin.TimmBackbone", **DINOV2)},
         {"model.backbone": dict(_delete_=True, type="reppoints_plugin.VitPyramid", **DINOV2)},
     ],
-    ids=["v2", "box baseline", "deformable backbone", "DINOv2", "ViT pyramid"],
+    ids=[
+        "v2",
+        "sparse",
+        "NMS options",
+        "box baseline",
+        "deformable backbone",
+        "DINOv2",
+        "ViT pyramid",
+    ],
 )
 def test_other_models_export(tmp_path, options):
     checkpoint = untrained_checkpoint(tmp_path / "m.pth", options)

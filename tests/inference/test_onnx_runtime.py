@@ -19,13 +19,13 @@ pytest.importorskip("onnxruntime")
 
 @pytest.fixture(scope="module")
 def exported(checkpoint, tmp_path_factory):
-    from reppoints_plugin.inference.onnx.export import export_onnx
+    from reppoints_plugin.inference.onnx.export import to_onnx
 
     path = tmp_path_factory.mktemp("onnx") / "model.onnx"
     loaded = load_model(checkpoint, device="cpu", size=96)
     loaded = loaded._replace(settings=replace(loaded.settings, score_thr=0.625, tile=96))
     loaded.model.final_test_cfg.score_thr = 0.4
-    export_onnx(Detector(TorchBackend(loaded)), path)
+    path.write_bytes(to_onnx(Detector(TorchBackend(loaded)), path))
     return path
 
 
@@ -61,11 +61,12 @@ def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
     assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
 
 
-def test_scoring_it_scores_what_it_detects_down_to_its_own_threshold(changed, shapes, tmp_path):
-    def lower_threshold(model):
-        (floor,) = (tensor for tensor in model.graph.initializer if tensor.name == "score_thr")
-        floor.raw_data = np.float32(0.01).tobytes()
+def lower_threshold(model):
+    (floor,) = (tensor for tensor in model.graph.initializer if tensor.name == "score_thr")
+    floor.raw_data = np.float32(0.01).tobytes()
 
+
+def test_scoring_it_scores_what_it_detects_down_to_its_own_threshold(changed, shapes, tmp_path):
     path = changed(lower_threshold)
     result = evaluate(path, shapes, work_dir=tmp_path)
     assert result.images == 3 and "coco/bbox_mAP" in result.metrics
@@ -113,8 +114,10 @@ def test_what_it_cannot_honour_is_refused(exported, options, message):
 @pytest.mark.parametrize("place", ["initializer", "constant"])
 def test_weights_in_another_file_are_refused(changed, tmp_path, monkeypatch, place):
     def move_out(model):
-        constants = (n.attribute[0].t for n in model.graph.node if n.op_type == "Constant")
-        tensor = next(constants) if place == "constant" else model.graph.initializer[1]
+        tensor = model.graph.initializer[1]
+        if place == "constant":
+            model.graph.node.append(onnx.helper.make_node("Constant", [], ["extra"], value=tensor))
+            tensor = model.graph.node[-1].attribute[0].t
         (tmp_path / "weights.bin").write_bytes(tensor.raw_data)
         onnx.external_data_helper.set_external_data(tensor, "weights.bin")
         tensor.ClearField("raw_data")
@@ -125,14 +128,73 @@ def test_weights_in_another_file_are_refused(changed, tmp_path, monkeypatch, pla
 
 
 def test_other_and_damaged_files_are_named(exported, changed, tmp_path):
-    with pytest.raises(UserError, match="not a file that `reppoints export` wrote"):
+    with pytest.raises(UserError, match="is missing the metadata entry `classes`"):
         Detector.load(changed(lambda model: model.ClearField("metadata_props")))
     with pytest.raises(UserError, match="ONNX Runtime cannot load it"):
         Detector.load(changed(lambda model: model.graph.node.pop(10)))
     for content in (b"", b"<html>", exported.read_bytes()[:50_000]):
         (tmp_path / "bad.onnx").write_bytes(content)
-        with pytest.raises(UserError, match=r"bad\.onnx: is not"):
+        with pytest.raises(UserError, match=r"bad\.onnx: is (not|missing)"):
             Detector.load(tmp_path / "bad.onnx")
+
+
+def without_output(model):
+    del model.graph.output[1]
+
+
+def with_renamed_input(model):
+    model.graph.input[0].name = "input"
+
+
+def with_float_input(model):
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+
+
+@pytest.mark.parametrize(
+    ("change", "missing"),
+    [
+        (without_output, "the output `scores`"),
+        (with_renamed_input, "the input `image`"),
+        (with_float_input, "the input `image`, as .* uint8"),
+    ],
+)
+def test_the_part_that_a_conversion_lost_is_named(changed, change, missing):
+    with pytest.raises(UserError, match=rf"changed\.onnx: is missing {missing}"):
+        Detector.load(changed(change))
+
+
+def rename_inner_values(model):
+    lower_threshold(model)
+    public = {"", "image", *(output.name for output in model.graph.output)}
+    for node in model.graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name if name in public else f"_{name}" for name in names]
+    for tensor in model.graph.initializer:
+        tensor.name = f"_{tensor.name}"
+    model.metadata_props.add(key="converter", value="not JSON")
+
+
+def test_a_file_with_only_its_input_outputs_and_metadata_left_runs(exported, changed, photo):
+    path = changed(rename_inner_values)
+    found, expected = (Detector.load(file, tile=0)(photo(96, 64), 0.3) for file in (path, exported))
+    assert len(found) > 0
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+    with pytest.raises(UserError, match="--iou"):
+        Detector.load(path, iou=0.3)
+
+
+@pytest.mark.parametrize("keep_io_types", [True, False])
+def test_a_file_converted_to_fp16_gives_nearly_the_same_detections(
+    exported, changed, photo, keep_io_types
+):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path = changed(lambda m: m.CopyFrom(convert_float_to_float16(m, keep_io_types=keep_io_types)))
+    assert path.stat().st_size < 0.7 * exported.stat().st_size
+    found, expected = (Detector.load(file, tile=0)(photo(96, 64), 0.3) for file in (path, exported))
+    assert found.boxes.dtype == np.float32 and expected.scores.min() < 0.4
+    distances = np.abs(expected.boxes[:10, None] - found.boxes).max(axis=2).min(axis=1)
+    assert np.median(distances) < 0.5
 
 
 def test_neither_predicting_with_it_nor_a_mistyped_path_imports_torch(exported, photo, tmp_path):

@@ -1,10 +1,11 @@
 """Running an exported file with ONNX Runtime, and without torch.
 
-The file gives other programs one input and few outputs. Its limits are named constants, and the
-values of `--trace` have names in the graph. In memory, these become more inputs and outputs.
+Other programs see one input and a few outputs. Inside the graph, some more values have names: the
+limits, the image's shape, and the values for `--trace`. This module sets or reads those. It does
+without any of them that an older release did not write, or that a conversion tool has removed.
 """
 
-import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,139 +14,125 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from ...errors import UserError, first_line
-from ...settings import Settings, require_known_format
+from ...settings import Settings
 from ..backend import Limits
-from ..merge import Found
+from ..merge import Found, select
+from .reading import fixed_shape, image_axes, output_names, read_onnx
+from .resizing import Resizing
 
-OUTPUTS = ["boxes", "scores", "labels", "points"]
 TRACE = ["initial_points", "cells"]
-THRESHOLD_KEY = "best_score_thr"  # the metadata's name for `Settings.score_thr`
+IMAGE_SHAPE = "image_shape"  # the graph scales its results to an image of this shape
 
 
 class OnnxBackend:
-    """The `Backend` of the file at `path`, or of `content` if that is yet to be written there."""
+    """The `Backend` of the file at `path`, or of `content` if that is not written there yet."""
 
     batch_size = 1  # the graph takes one image
     config = None
 
     def __init__(self, path: Path, device: str | None = None, content: bytes | None = None) -> None:
-        self.path = path
-        model = _read(path, content)
-        graph = model.graph
-        try:
-            stored = _metadata(model)
-            require_known_format(path, stored.setdefault("format_version", 1))
-            if stored["format_version"] == 1:
-                _migrate(graph)
-            constants = {t.name: t for t in graph.initializer if t.name in Limits._fields}
-            self._defaults = {name: numpy_helper.to_array(t) for name, t in constants.items()}
-            values = {name: round(array.item(), 6) for name, array in self._defaults.items()}
-            self.limits = Limits(nms_pre=values.pop("nms_pre", None), **values)
-            stored |= dict(classes=stored["classes"], score_thr=stored.get(THRESHOLD_KEY))
-        except UserError:
-            raise
-        except (LookupError, TypeError, ValueError) as error:
-            raise UserError(
-                f"{path}: is not a file that `reppoints export` wrote, or another tool has changed "
-                "it since. Export the checkpoint again."
-            ) from error
+        self.path, (self._file, stored) = path, read_onnx(path, content)
         self.settings, self.trained_on = Settings.read(path, stored), stored.get("trained_on")
+        graph = self._file.graph
+        produced = {name for node in graph.node for name in node.output}
+        self.traces = set(TRACE) <= produced
+        self._outputs = output_names(self.settings.oriented) + TRACE * self.traces
+        del graph.output[:]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._outputs)
 
-        for name, tensor in constants.items():
-            graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        self._constants = {t.name: t for t in graph.initializer if t.name in Limits._fields}
+        arrays = {name: numpy_helper.to_array(t) for name, t in self._constants.items()}
+        values: dict[str, Any] = dict.fromkeys(Limits._fields) | dict(score_thr=0)
+        self.limits = Limits(**values | {name: round(a.item(), 6) for name, a in arrays.items()})
+        self._threshold = arrays.get("score_thr")
+        if self._threshold is not None:  # it may change with every call, so it becomes an input
+            tensor = self._constants.pop("score_thr")
+            _add_input(graph, tensor.name, tensor.data_type, tensor.dims)
             graph.initializer.remove(tensor)
-        self.traces = set(TRACE) <= {name for node in graph.node for name in node.output}
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in TRACE if self.traces)
-        self._outputs = [output.name for output in graph.output]
-        self.model, self.device = _session(model, path, device)
+
+        self.shape, self._resizing = fixed_shape(graph), None
+        if IMAGE_SHAPE in produced and "resize" in stored:
+            self._resizing = Resizing(**stored["resize"])
+            graph.node.remove(next(node for node in graph.node if IMAGE_SHAPE in node.output))
+            _add_input(graph, IMAGE_SHAPE, onnx.TensorProto.INT64, [3])
+            if self.shape:  # `prepare` resizes the image, so the graph gets it at that size
+                height, width, _ = image_axes(graph)
+                width.dim_value, height.dim_value = self._resizing.size_of(*self.shape)
+                del graph.value_info[:]  # they describe the image at its old size
+        self.device = device
+        self._start(self.limits)
 
     def refuse(self, size: int | Sequence[int] | None, **options: object) -> None:
-        """Refuse those options of `Detector.load` that the export has fixed."""
+        """Refuse the options of `Detector.load` that an exported file cannot follow."""
         sides = {*size} if isinstance(size, Sequence) else {size}
         if size is not None and sides != {*(self.settings.size or ())}:
             raise UserError(
-                f"{self.path}: an ONNX file runs at the size that it was exported at. Leave the "
-                "size out, or export the checkpoint again with that --size."
+                f"{self.path}: an ONNX file runs at the size that it was exported at. Remove "
+                "--size, or export the checkpoint again with that --size."
             )
         if given := [f"--{name}".replace("_", "-") for name, value in options.items() if value]:
             raise UserError(
-                f"{self.path}: an ONNX file runs as it was exported, so it takes no "
-                f"{' or '.join(given)}. Leave that out, or use the checkpoint."
+                f"{self.path}: an ONNX file takes no {' or '.join(given)}. Remove that option, or "
+                "use the checkpoint."
             )
 
-    def prepare(self, image: np.ndarray) -> np.ndarray:
-        """Give the pixels as they are: the graph resizes them."""
-        return np.ascontiguousarray(image)
+    def prepare(self, image: np.ndarray) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
+        """Give the graph's inputs for an image, and the image's width and height."""
+        size = image.shape[1::-1]
+        if self._resizing:
+            pixels, shape = self._resizing.fit(image, self.shape)
+            return {"image": pixels, IMAGE_SHAPE: np.array(shape, np.int64)}, size
+        if self.shape and self.shape != size:
+            raise UserError(
+                f"{self.path}: takes only images of {self.shape[0]}x{self.shape[1]} pixels, but "
+                f"this one has {size[0]}x{size[1]}. Resize it, or export the checkpoint again."
+            )
+        return {"image": np.ascontiguousarray(image)}, size
 
-    def detect(self, inputs: Sequence[np.ndarray], limits: Limits) -> list[Found]:
+    def detect(self, inputs: Sequence[Any], limits: Limits) -> list[Found]:
         """Run the graph on each image in turn."""
-        feed = {name: np.full_like(a, getattr(limits, name)) for name, a in self._defaults.items()}
-        results = []
-        for image in inputs:
-            try:
-                arrays = self.model.run(self._outputs, dict(feed, image=image))
-            except Exception as error:  # ONNX Runtime's errors share no base class
-                raise UserError(
-                    f"{self.path}: the graph fails on a {image.shape[1]}x{image.shape[0]} image. "
-                    f"Its backbone may have a fixed input size. ({first_line(error)})"
-                ) from error
-            results.append(dict(zip(self._outputs, arrays, strict=True)))
-        return results
+        if limits[1:] != self._started_with[1:]:
+            self._start(limits)
+        results = [(self._run(feed, limits.score_thr), size) for feed, size in inputs]
+        return [_without_padding(found, size) if self.shape else found for found, size in results]
+
+    def _start(self, limits: Limits) -> None:
+        """Start a session. The limits are constants in it, so what follows from them is folded."""
+        for name, tensor in self._constants.items():
+            array = np.full_like(numpy_helper.to_array(tensor), getattr(limits, name))
+            tensor.CopyFrom(numpy_helper.from_array(array, name))
+        self.model, self.device = _session(self._file, self.path, self.device)
+        self._started_with = limits
+
+    def _run(self, feed: dict[str, np.ndarray], score_thr: float) -> Found:
+        if self._threshold is not None:
+            feed = dict(feed, score_thr=np.full_like(self._threshold, score_thr))
+        try:
+            arrays = self.model.run(self._outputs, feed)
+        except Exception as error:  # ONNX Runtime's errors have no common base class
+            height, width, _ = feed["image"].shape
+            raise UserError(
+                f"{self.path}: the graph fails on a {width}x{height} image. If its backbone has a "
+                f"fixed input size, export it with --shape. ({first_line(error)})"
+            ) from error
+        return {
+            name: array.astype(np.int64 if name == "labels" else np.float32, copy=False)
+            for name, array in zip(self._outputs, arrays, strict=True)
+        }
 
 
-def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
-    """Our entries, each of which is JSON. Other tools may have added plain text."""
-    ours = {*vars(Settings()), THRESHOLD_KEY, "format_version", "trained_on"}
-    return {
-        entry.key: json.loads(entry.value) for entry in model.metadata_props if entry.key in ours
-    }
+def _without_padding(found: Found, size: tuple[int, int]) -> Found:
+    """Clip the boxes to an image of `size`. Drop those that lie wholly in the padding beside it."""
+    found["boxes"] = np.minimum(found["boxes"], size * 2, dtype=np.float32)
+    return select(found, np.flatnonzero((found["boxes"][:, :2] < size).all(axis=1)))
 
 
-def _migrate(graph: onnx.GraphProto) -> None:
-    """Name the two limits that a file of format 1 gives its suppression as unnamed constants."""
-    (suppression,) = (node for node in graph.node if node.op_type == "NonMaxSuppression")
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
-    for place, name in ((2, "max_per_img"), (3, "iou")):
-        if name not in constants:
-            value = numpy_helper.to_array(constants[suppression.input[place]])
-            graph.initializer.append(numpy_helper.from_array(value, name))
-            suppression.input[place] = name
-
-
-def _read(path: Path, content: bytes | None) -> onnx.ModelProto:
-    try:
-        model = onnx.load_from_string(content or path.read_bytes())
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except DecodeError as error:
-        raise UserError(
-            f"{path}: is not an ONNX file, or is cut short. Copy or export it again."
-        ) from error
-    if not _is_self_contained(model):
-        raise UserError(
-            f"{path}: has weights in other files, or operators that are not standard ONNX, and "
-            "neither is loaded. Use the file as `reppoints export` wrote it."
-        )
-    return model
-
-
-def _is_self_contained(part: Any) -> bool:
-    """Whether nothing in a model, at any depth, can make the runtime open another file."""
-    if part.DESCRIPTOR.name == "TensorProto":
-        return part.data_location == part.DEFAULT and not part.external_data
-    if part.DESCRIPTOR.name == "NodeProto" and part.domain:
-        return False
-    return all(
-        _is_self_contained(child)
-        for field, value in part.ListFields()
-        if field.message_type
-        for child in ([value] if isinstance(value, Message) else value)
-    )
+def _add_input(graph: onnx.GraphProto, name: str, data_type: int, shape: Sequence[int]) -> None:
+    if name not in {value.name for value in graph.input}:
+        graph.input.append(helper.make_tensor_value_info(name, data_type, shape))
 
 
 def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
@@ -157,7 +144,9 @@ def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
         onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
         providers.insert(0, (cuda, dict(device_id=gpu[1] or "0")))
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # what goes wrong is raised too
+    options.log_severity_level = 4  # every error is also raised
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # which a checkpoint follows too
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
     except Exception as error:  # as above
@@ -167,7 +156,7 @@ def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
     used = str(device or "cuda") if cuda in session.get_providers() else "cpu"
     if device and str(device) != used:
         raise UserError(
-            f"ONNX Runtime cannot use the device {device!r} here. Try 'cpu'; CUDA needs the "
+            f"ONNX Runtime cannot use the device {device!r} here. Use 'cpu'. For CUDA, install the "
             "package onnxruntime-gpu in place of onnxruntime."
         )
     return session, used
