@@ -35,7 +35,7 @@ __all__ = [
     "export",
     "train",
 ]
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 if find_spec("mmengine"):  # the light install, which only runs ONNX files, does not have it
     # mmengine imports yapf, whose first import creates a cache file before it is fully written.

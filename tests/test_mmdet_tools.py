@@ -95,8 +95,8 @@ def test_a_checkpoint_of_mmdets_runner_and_head_gives_its_detections(finished_ru
 
 
 def test_a_config_with_a_shipped_base_trains_in_the_stock_script(shapes, tmp_path):
-    """The first line is the one that docs/extend.md gives."""
-    page = (Path(__file__).parents[1] / "docs" / "extend.md").read_text(encoding="utf-8")
+    """The first line is the one that docs/coco.md gives."""
+    page = (Path(__file__).parents[1] / "docs" / "coco.md").read_text(encoding="utf-8")
     (base,) = (line for line in page.splitlines() if line.startswith("_base_ = __import__"))
     labels = str(shapes / "annotations" / "test.json")
     data = dict(data_root=None, ann_file=labels, data_prefix=dict(img=str(shapes / "images")))

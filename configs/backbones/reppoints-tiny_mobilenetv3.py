@@ -1,4 +1,4 @@
-# MobileNetV3-Large from timm, for a CPU. Its small filters take no weight decay.
+# MobileNetV3-Large from timm, for a CPU. Its small filters have no weight decay.
 _base_ = [
     "../_base_/models/finetune-tiny_r18.py",
     "../_base_/data/own_512.py",

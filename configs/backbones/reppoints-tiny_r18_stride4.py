@@ -1,4 +1,4 @@
-# A sixth level, at stride 4, for objects under about 16 pixels. The head costs four times as much.
+# For objects under 16 pixels: adds a level at stride 4. The head takes four times as long.
 _base_ = [
     "../_base_/models/finetune-tiny_r18.py",
     "../_base_/data/own_512.py",

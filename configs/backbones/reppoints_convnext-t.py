@@ -1,4 +1,4 @@
-# ConvNeXt-T from timm. It has drop path in place of weight decay.
+# ConvNeXt-T from timm. It uses drop path instead of weight decay.
 _base_ = [
     "../_base_/models/finetune_r50.py",
     "../_base_/data/own_1333.py",

@@ -1,4 +1,4 @@
-# What `reppoints demo` trains: a narrow ResNet from scratch, on 160-pixel images, with no download.
+# The model of `reppoints demo`: a narrow ResNet at 160 pixels, with no pretrained weights.
 _base_ = [
     "../_base_/models/finetune-tiny_r18.py",
     "../_base_/data/shapes_160.py",

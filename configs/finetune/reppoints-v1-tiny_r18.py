@@ -1,4 +1,4 @@
-# Plain v1, small enough for a CPU: ResNet-18, 64 channels, 416 pixels, SGD.
+# The original RepPoints v1, small enough for a CPU: ResNet-18 at 416 pixels, with SGD.
 _base_ = [
     "../_base_/models/v1-tiny_r18.py",
     "../_base_/data/own_416.py",

@@ -1,4 +1,4 @@
-# The same plain v1 under AdamW with a cosine decay: the protocol for comparing heads.
+# The same small v1 with AdamW and a cosine schedule, for comparing heads.
 _base_ = [
     "../_base_/models/v1-tiny_r18.py",
     "../_base_/data/own_416.py",

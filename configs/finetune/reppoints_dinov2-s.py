@@ -1,4 +1,4 @@
-# Our most accurate recipe for your own data: our best head on DINOv2-S, 640 pixels. Needs timm.
+# For the best accuracy, ideally with a GPU: DINOv2-S at 640 pixels. It needs timm.
 _base_ = [
     "../_base_/models/finetune_dinov2-s.py",
     "../_base_/data/own_640.py",

@@ -1,4 +1,4 @@
-# For your own data on a GPU: our best head on ResNet-50, at full width and size.
+# For large images, on a GPU: ResNet-50 with a full-width head, at 1333 x 800 pixels.
 _base_ = [
     "../_base_/models/finetune_r50.py",
     "../_base_/data/own_1333.py",

@@ -1,7 +1,6 @@
-"""The shipped configs, and the examples of docs/extend.md."""
+"""The shipped configs."""
 
 import ast
-import re
 from pathlib import Path
 
 import mmdet
@@ -137,23 +136,9 @@ def test_the_configs_command_lists_each_with_a_description(capsys):
         assert f"  {name}\n" in listing
 
 
-def test_the_examples_of_the_guide_train(tmp_path, monkeypatch):
-    pytest.importorskip("timm")
-    guide = (Path(__file__).parents[2] / "docs" / "extend.md").read_text()
-    files = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", guide, re.DOTALL))
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    models = {
-        name: step_and_predict(load_config(tmp_path / name))
-        for name, text in files.items()
-        if "_base_" in text
-    }
-    pipeline = load_config(tmp_path / "my_transform.py").train_dataloader.dataset.pipeline
-    assert pipeline[2].type == "PhotoMetricDistortion"
-    assert models["my_assigner.py"].bbox_head.criterion.refine_stage.assigner.max_strides == 8
-    assert models["my_backbone.py"].backbone.model_name.startswith("regnety")
-    assert type(models["my_mmdet_backbone.py"].backbone).__name__ == "MobileNetV2"
-    assert models["my_own_backbone.py"].bbox_head.point_strides == (8, 16, 32, 64, 128)
-    assert models["my_converter.py"].bbox_head.transform_method == "trimmed"
-    assert type(models["my_loss.py"].bbox_head.criterion.loss_refine).__name__ == "BalancedL1Loss"
+def test_the_configs_command_starts_with_the_configs_for_your_own_data(capsys):
+    assert main(["configs"]) == 0
+    listing = capsys.readouterr().out
+    names = ["reppoints-tiny_r18", "reppoints_swin-t", "reppoints-moment_r50_fpn_1x_coco"]
+    places = [listing.index(f"  {name}\n") for name in [*names, "reppoints-demo_shapes"]]
+    assert listing.startswith("For your own data") and places == sorted(places)
