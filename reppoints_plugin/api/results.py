@@ -11,6 +11,7 @@ from ..progress import clock
 from ..settings import Size, describe_size
 
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.json", "report.html"
+SCORING_FILES = METRICS, PREDICTIONS, REPORT, "report_errors.csv"
 _CLASSES_IN_SUMMARY = 20
 
 
@@ -50,26 +51,26 @@ class Evaluation:
     images: int
     size: Size | None
     tile: int | None
-    notes: list[str] = field(default_factory=list)  # what bears on the scores
+    notes: list[str] = field(default_factory=list)  # warnings about the scores
     # report.html as it was written, since a later call may replace the file
     page: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         seen = describe_size(self.size, self.tile)
         scores = f"{counted(self.images, 'image')} at {seen}: {_scores(self.metrics)}"
-        files = _written(self.work_dir, [METRICS, PREDICTIONS, REPORT])
+        files = _written(self.work_dir, SCORING_FILES)
         return "\n".join([scores, *self.notes, files])
 
     def _repr_html_(self) -> str:
-        if not self.page:  # a metric other than ours writes none
+        if not self.page:  # only our CocoMetric writes a report
             return f"<pre>{html.escape(str(self))}</pre>"
-        # In a frame of its own, the report's styles leave the notebook's alone.
+        # In an iframe, the report's styles do not change the notebook.
         page = html.escape(self.page)
         return f'<iframe srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
 
 def _scores(row: Mapping[str, float]) -> str:
-    """The headline scores, and under them the AP of each class."""
+    """AP, AP50 and AP75, and under them the AP of each class."""
     from ..engine.history import headline
 
     lines = ["  ".join(f"{label} {value:.3f}" for label, value in headline(row).items())]

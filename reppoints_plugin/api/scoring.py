@@ -1,4 +1,4 @@
-"""From a model and a data folder to scores: load a `Detector`, and stream a split through it."""
+"""From a model and a data folder to scores: load a `Detector`, and run it on one split."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -21,8 +21,8 @@ from ..inference.onnx import is_onnx
 from ..settings import COCO_DETECTIONS, as_size, as_tile, describe_size, detection_cap
 from ..urls import without_secrets
 from .options import read_data, restoring_randomness, set_placement
-from .results import METRICS, PREDICTIONS, REPORT, Evaluation
-from .scoring_data import check_split, choose_split, warnings_about, with_class_names
+from .results import METRICS, PREDICTIONS, REPORT, SCORING_FILES, Evaluation
+from .scoring_data import check_split, choose_split, model_facts, warnings_about, with_class_names
 
 _OWNER = "test"
 # The keys of a config that scoring reads.
@@ -63,13 +63,13 @@ def evaluate(
         checkpoint: A path, a published model's name, a URL, `hf://...`, or an exported .onnx file.
         data: A labelled folder, or a list of them. Without it, the files that the run or the
             config names are read.
-        config: Needed only for a checkpoint from elsewhere, or with parts of your own.
+        config: Needed only for a checkpoint of another program, or one with your own modules.
         classes: Score only these classes.
         split: 'train', 'val', 'test' or 'all'. By default 'test' if there is one, else 'val'.
         work_dir: Where to write. By default, a folder beside the checkpoint.
-        size: Another size than the one that the checkpoint was validated at.
+        size: The input size. By default, the size that the checkpoint was validated at.
         iou: The threshold of non-maximum suppression.
-        max_det: The most detections in an image. By default, it rises to fit the fullest image.
+        max_det: The most detections in an image. By default, enough for the most crowded image.
     """
     options = dict(cfg_options or {})
     tile = options.pop("tile", None) if tile is None else tile
@@ -77,8 +77,7 @@ def evaluate(
     path, read = locate(checkpoint), partial(read_data, data, images, label_format)
     default = _default_folder(checkpoint, path, split, tta, tile)
     folder = Path(work_dir or options.pop("work_dir", default)).expanduser()
-    check_outputs([folder / METRICS, folder / PREDICTIONS, folder / REPORT], _OWNER)
-    check_outputs([out] if out else [], _OWNER)
+    check_outputs([folder / name for name in SCORING_FILES] + ([out] if out else []), _OWNER)
     for_model = _with_keys(options, () if is_onnx(path) else _MODEL_KEYS)
     for_data = _with_keys(options, _DATA_KEYS)
     if unread := [key for key in options if key not in for_model | for_data]:
@@ -113,9 +112,10 @@ def evaluate(
     source = f" ({chosen.title})" if chosen else ""
     view = describe_size(detector.size, detector.tile)
     announce(f"Scoring {title}{source}, at {view}, on {detector.device}")
+    facts = model_facts(detector, path)
     if chosen is not None:
         chosen = check_split(data_config, detector, name, chosen, layout)
-        if max_det is None and (data is not None or config is None):  # or the config's limits hold
+        if max_det is None and (data is not None or config is None):  # else the config decides
             detector.make_room(detection_cap(int(chosen.labels.image_counts().max())))
         warnings = warnings_about(chosen, detector)
         if data is not None and len(chosen.labels.origins) < len(as_roots(data)):
@@ -125,18 +125,18 @@ def evaluate(
         announce(f"Up to {cap} detections in an image are kept and scored.")
     for metric in coco_metrics(data_config, "test"):
         metric.update(predictions_file=folder / PREDICTIONS, report_file=folder / REPORT)
-        metric.update(report_title=title, warnings=warnings)
+        metric.update(report_title=title, warnings=warnings, model=facts)
 
     with restoring_randomness():
-        scores, count, notes = score_test_set(detector, data_config, out, show_dir, show, wait_time)
+        scores, count, metrics = score_test_set(
+            detector, data_config, out, show_dir, show, wait_time
+        )
     if is_first_process():
         content = dict(scores, warnings=warnings) if warnings else scores
         write_json(folder / METRICS, content, indent=2, owner=_OWNER)
-    notes = list(dict.fromkeys(warnings + notes)) + [f"Pictures in {show_dir}"] * bool(show_dir)
-    has_report = (
-        is_first_process() and coco_metrics(data_config, "test") and (folder / REPORT).exists()
-    )
-    page = (folder / REPORT).read_text(encoding="utf-8") if has_report else ""
+    notes = warnings + [note for metric in metrics for note in getattr(metric, "notes", [])]
+    notes = list(dict.fromkeys(notes)) + [f"Pictures in {show_dir}"] * bool(show_dir)
+    page = next((metric.page for metric in metrics if getattr(metric, "page", "")), "")
     return Evaluation(folder, scores, count, detector.size, detector.tile, notes, page)
 
 
@@ -153,7 +153,7 @@ def _require_usable(
         find_config(config)
     if split not in (None, "val", "test", *(("train", "all") if data else ())):
         raise UserError(
-            f"split cannot be {split!r}. Choose val or test; with --data, train or all."
+            f"split cannot be {split!r}. Choose val or test. With --data, train and all work too."
         )
     if out and Path(out).suffix not in (".pkl", ".pickle"):
         raise UserError(f"{out}: --out writes a pickle, so its name must end in .pkl.")
@@ -166,14 +166,14 @@ def _with_keys(options: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
 def _default_folder(
     source: str | Path, path: Path, split: str | None, tta: bool, tile: int | None
 ) -> Path:
-    downloaded = path != Path(source).expanduser()  # so it lies in a cache
+    downloaded = path != Path(source).expanduser()  # then its folder is a cache
     words = [split or "test", path.stem, "onnx" if is_onnx(path) else "", "tta" if tta else ""]
     words += [] if tile is None else [f"tile{tile}"]
     return (Path("work_dirs") if downloaded else path.parent) / "_".join(filter(None, words))
 
 
 def _own_device(device: str | None, launcher: str, local_rank: int) -> str | None:
-    """The device of this process, once it has joined any others that the launcher started."""
+    """Connect to the other processes that a launcher started, and return this one's device."""
     from ..engine.processes import join
 
     placement = Config()

@@ -1,7 +1,9 @@
-"""Which images `evaluate` scores, and what should be said about their scores."""
+"""Which images `evaluate` scores, and what it tells the user about the scores and the model."""
 
 import copy
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,9 @@ from ..data.layout import Layout
 from ..data.provenance import TrainedOn
 from ..data.sets import Split, for_scoring
 from ..errors import UserError
+from ..evaluation.report.analysis import ModelFacts
 from ..inference.detector import Detector
+from .results import METRICS
 
 
 def with_class_names(named: Any, path: Path, read: Callable[[], Layout | None]) -> Config:
@@ -41,15 +45,17 @@ def choose_split(
     name: str | None,
     options: Mapping[str, Any],
 ) -> tuple[str, Split | None]:
-    """Find the split called `name`, and make the config's test loader and evaluator serve it.
+    """Find the split called `name`, and point the config's test loader and evaluator at it.
 
-    Without a `layout`, it is one that the config names. There is no `Split` if that is a dataset
-    of the user's own class, or several datasets in one.
+    Without a `layout`, the config names the data. The `Split` is None if the config names several
+    datasets, or a dataset class of the user's own.
     """
     if layout is None:
         name = "test" if name != "val" and _has_own_test_set(config) else "val"
         if not config.get(f"{name}_dataloader"):
-            raise UserError(f"The model names no {name} data to score. Give it with --data DIR.")
+            raise UserError(
+                f"The model's file does not say where its {name} data is. Give it with --data DIR."
+            )
         for part in ("dataloader", "evaluator"):
             config[f"test_{part}"] = copy.deepcopy(config.get(f"{name}_{part}"))
     config.test_dataloader = config.get("test_dataloader") or dict(dataset=dict(type="CocoDataset"))
@@ -68,7 +74,7 @@ def choose_split(
 
 
 def _has_own_test_set(config: Config) -> bool:
-    """A run with no test split puts its validation split in that place."""
+    """A run with no test split stores its validation split as the test set."""
     test, val = ((config.get(f"{role}_dataloader") or {}) for role in ("test", "val"))
     return bool(test) and test.get("dataset") != val.get("dataset")
 
@@ -90,7 +96,7 @@ def check_split(
 
 
 def warnings_about(split: Split, detector: Detector) -> list[str]:
-    """What makes the scores on `split` too high or too low."""
+    """Warn of anything that makes the scores on `split` too high or too low."""
     warnings = [TrainedOn.read(detector.backend.trained_on).warning(split.labels, split.part)]
     most = int(split.labels.image_counts().max())
     if not detector.tile and most > (detector.max_det or most):
@@ -99,3 +105,25 @@ def warnings_about(split: Split, detector: Detector) -> list[str]:
             "detections, which lowers its score. Raise that limit with --max-det."
         )
     return list(filter(None, warnings))
+
+
+def model_facts(detector: Detector, path: Path) -> ModelFacts:
+    """What the report's next steps need. An ONNX file has no training history."""
+    from ..checkpoints.files import read_checkpoint
+    from ..engine.history import headline
+
+    facts = ModelFacts(detector.size, detector.tile, detector.max_det, detector.limits.iou)
+    if (config := detector.backend.config) is None:
+        return facts
+    facts = replace(facts, is_dinov2="dinov2" in str(config.model.get("backbone")))
+    meta = read_checkpoint(path).meta
+    # Another program's checkpoint has no history, and metrics.json may be missing or another file.
+    with suppress(OSError, AttributeError, LookupError, TypeError, ValueError):
+        rows = [row | headline(row) for row in meta["history"] if "AP" in headline(row)]
+        planned = int(meta["plain_config"]["train_cfg"]["max_epochs"] or 0)
+        facts = replace(facts, history=rows, planned_epochs=planned)
+        # best.pth ends at its own epoch. The run's metrics.json has the last epoch too.
+        last, best = json.loads(path.with_name(METRICS).read_bytes()), rows[-1]
+        if (last["best/epoch"], last["best/coco/bbox_mAP"]) == (best["epoch"], best["AP"]):
+            facts = replace(facts, history=[*rows, last | headline(last)])
+    return facts

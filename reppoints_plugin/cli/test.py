@@ -5,23 +5,25 @@ import argparse
 from ..console import announce
 from . import common
 
-HELP = "Score a checkpoint."
+HELP = "Score a model on labelled images, and write a report of its errors."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each keyword of `evaluate`."""
     add = parser.add_argument
-    add("config", nargs="?", help="needed only for a checkpoint from elsewhere")
+    add("config", nargs="?", help="only for a checkpoint that reppoints did not train")
     add("checkpoint", help="a .pth or .onnx file, a published model's name, a URL, or hf://...")
     common.add_run_arguments(parser, "a folder beside the checkpoint")
     splits = ["train", "val", "test", "all"]
-    add("--split", choices=splits, help="default: test if the data has it, else val")
+    add(
+        "--split", choices=splits, help="the images to score (default: test if it exists, else val)"
+    )
     common.add_size(parser)
     common.add_flags(parser, "--tile", "--tta", "--iou", "--max-det")
-    add("--out", metavar="FILE.pkl", help="also dump the predictions in mmdet's format")
-    add("--show", action="store_true", help="show each result in a window")
-    add("--show-dir", metavar="DIR", help="draw each result into DIR")
-    add("--wait-time", type=float, default=2, metavar="S", help="seconds for each --show")
+    add("--out", metavar="FILE.pkl", help="also save the detections in mmdet's format")
+    add("--show", action="store_true", help="show each image with its detections in a window")
+    add("--show-dir", metavar="DIR", help="save each image with its detections in DIR")
+    add("--wait-time", type=float, default=2, metavar="S", help="seconds to show each image")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""COCO's average precision and recall, equal to pycocotools', at any detection cap."""
+"""COCO's average precision and recall, equal to pycocotools', for any limit on detections."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,8 +19,8 @@ class Curves(NamedTuple):
     totals: np.ndarray  # (classes,) objects to find
     labels: np.ndarray  # (steps,) ascending
     precisions: np.ndarray  # (steps,) the highest at this recall or a higher one
-    widths: np.ndarray  # (steps,) how many recall levels this step is the first to reach
-    levels: int  # how many there are in all
+    widths: np.ndarray  # (steps,) how many more recall levels this step reaches
+    levels: int  # the number of recall levels
 
     def ap(self) -> np.ndarray:
         """The AP of each class; NaN for one that has no objects."""

@@ -14,8 +14,8 @@ def dota_ap50(objects: Objects, found: ScoredBoxes, num_classes: int) -> float:
     """The mean, over the classes that have objects, of Pascal VOC's 11-point AP.
 
     Unlike in COCO, every detection is scored, and each tries only the object with its highest IoU,
-    which must be above 0.5. If that object is taken, the detection is a false positive. If it is a
-    crowd, which is how "difficult" is read, the detection does not count.
+    which must be above 0.5. If a better detection has found that object, this one is a false
+    positive. If the object is "difficult" (read as a crowd), the detection does not count.
     """
     found = found.take(np.lexsort((-found.scores, found.labels)))
     plain = objects._replace(crowd=np.zeros_like(objects.crowd))  # for the usual IoU with each

@@ -1,7 +1,7 @@
 """COCO's greedy matching of detections to labelled objects, for all images and classes at once.
 
-Only pairs of boxes that overlap are kept, so the cost follows the boxes and not the number of
-images times the number of classes.
+Only pairs of boxes that overlap are kept, so the time grows with the number of boxes, and not with
+the number of images times the number of classes.
 """
 
 from itertools import pairwise
@@ -12,7 +12,7 @@ import numpy as np
 from .. import geometry
 from ..data.annotations import Objects
 
-FOUND_IOU = 0.5  # what a true positive needs, for the score threshold and in the report
+FOUND_IOU = 0.5  # the IoU that a true positive needs, for the score threshold and in the report
 _BLOCK = 2**16  # pairs whose IoU is computed at a time, which bounds memory
 
 
@@ -120,7 +120,7 @@ def assign(
 ) -> np.ndarray:
     """For T thresholds and N detections, the object that each takes, or -1: (T, N).
 
-    Detections choose in the order of their `ranks`, and two of one rank never want the same
+    Detections are matched in the order of their `ranks`; two of equal rank never overlap the same
     object. Each takes the free object with the highest IoU, the later one in a tie, and an
     `ignored` one only when no other is left. A `crowd` stays free.
     """

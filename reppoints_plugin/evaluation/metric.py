@@ -1,8 +1,9 @@
-"""mmdet's `CocoMetric` on the normalising reader and our matcher."""
+"""mmdet's `CocoMetric`, with our label readers and our faster matching."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from mmdet.evaluation import CocoMetric as MMDetCocoMetric
@@ -12,7 +13,7 @@ from .. import geometry
 from ..data.annotations import Annotations
 from ..data.classes import with_classes
 from ..data.notes import listing
-from ..data.records import Id, id_key, id_order
+from ..data.records import id_key, id_order
 from ..data.sets import Split, read_named
 from ..data.transforms import require_local_files
 from ..errors import UserError
@@ -21,21 +22,13 @@ from ..registry import METRICS
 from .coco_ap import score, statistics
 from .dota_ap import dota_ap50
 from .matching import Matches, ScoredBoxes, match
+from .report.analysis import Analysis, ModelFacts
+from .report.errors import as_csv
 from .report.page import render
 from .results_file import write_results
 from .threshold import best_threshold
 
 _OWNER = "test"
-
-
-class _ImageResult(NamedTuple):
-    image_id: Id
-    path: str | None
-    size: tuple[int, int] | None  # (width, height) of the image that the model saw
-    labels: np.ndarray
-    boxes: np.ndarray
-    scores: np.ndarray
-    points: np.ndarray
 
 
 @METRICS.register_module()
@@ -44,22 +37,23 @@ class CocoMetric(MMDetCocoMetric):
 
     Detections that have `corners` are scored on those, and also give `dota_mAP_50`.
 
-    Takes the arguments of mmdet's class too. The labels are matched by name to
+    It also takes the arguments of mmdet's class. Classes are matched by name to
     `dataset_meta['classes']`. After scoring, the main process has pycocotools' summary in `table`,
-    and what the user should be told in `notes`.
+    messages for the user in `notes`, and the report in `page`.
 
     Args:
         ann_file: The labels that the dataset reads. They are read once, here.
         image_dir, label_format, subset, more_labels, oriented: As for `read_named`.
-        part: Says that the dataset is one side of the automatic split of `ann_file`.
+        part: 'train' or 'val', if the dataset is that part of the automatic split of `ann_file`.
         split: The labels, if the caller has already read them.
         max_detections: How many detections of a class are scored in one image.
         predictions_file: Where to write the detections, in COCO's results format.
-        report_file: Where to write the report, as one HTML file.
+        report_file: Where to write the report, as HTML. NAME_errors.csv is written beside it.
         report_title: The report's heading.
-        warnings: What the report should say of the scores, beside the metric's own notes.
-        proposal_nums: mmdet's way to raise the cap: its largest value does so here.
-        collect_device: 'gpu' gathers over the process group, on gloo too, with no shared folder.
+        warnings: More notes for the report.
+        model: What the report's next steps should know about the model.
+        proposal_nums: As in mmdet, its largest value raises `max_detections`.
+        collect_device: 'gpu' gathers results without a shared folder, and also works on a CPU.
     """
 
     def __init__(
@@ -79,6 +73,7 @@ class CocoMetric(MMDetCocoMetric):
         report_file: str | Path | None = None,
         report_title: str = "Detection report",
         warnings: Sequence[str] = (),
+        model: ModelFacts | None = None,
         proposal_nums: Sequence[int] = (),
         format_only: bool = False,
         collect_device: str = "gpu",
@@ -87,7 +82,7 @@ class CocoMetric(MMDetCocoMetric):
         if ann_file is None:
             raise UserError("CocoMetric has no ann_file. Give it the file that the dataset reads.")
         if ([metric] if isinstance(metric, str) else list(metric)) != ["bbox"]:
-            raise UserError(f"CocoMetric scores boxes, not metric={metric!r}. Set metric='bbox'.")
+            raise UserError(f"CocoMetric cannot score metric={metric!r}. Set metric='bbox'.")
         if max_detections < 1:
             raise UserError(f"CocoMetric has max_detections={max_detections}. Set it to 1 or more.")
         require_local_files("CocoMetric", kwargs.get("backend_args"))
@@ -96,11 +91,14 @@ class CocoMetric(MMDetCocoMetric):
         self.part = part
         self.max_detections = max([max_detections, *proposal_nums])
         self.format_only = format_only
-        self.report_file = None if format_only or not report_file else Path(report_file)
-        self.report_title, self.warnings = report_title, warnings
+        report = None if format_only or not report_file else Path(report_file)
+        self.report_files = (
+            [report, report.with_name(f"{report.stem}_errors.csv")] if report else []
+        )
+        self.report_title, self.warnings, self.model = report_title, warnings, model or ModelFacts()
         prefixed = self.outfile_prefix and f"{self.outfile_prefix}.bbox.json"
         self.results_files = [Path(path) for path in (predictions_file, prefixed) if path]
-        self.table = ""
+        self.table = self.page = ""
         self.notes: list[str] = []
 
         self.ious = np.atleast_1d(np.asarray(self.iou_thrs, dtype=float))
@@ -115,9 +113,9 @@ class CocoMetric(MMDetCocoMetric):
                 f"CocoMetric has no metric_items {listing(unknown)}. Choose from {known}."
             )
         if format_only and not self.results_files:
-            raise UserError("CocoMetric has format_only but nowhere to write. Set outfile_prefix.")
+            raise UserError("CocoMetric has format_only, but no output file. Set outfile_prefix.")
         # A bad file is reported now, and not after the model has seen every image.
-        check_outputs(filter(None, [*self.results_files, self.report_file]), _OWNER)
+        check_outputs(self.results_files + self.report_files, _OWNER)
         where = ann_file, image_dir, label_format, subset, more_labels, oriented
         self.labels = split.labels if split else read_named(*where)
         if not format_only:
@@ -132,57 +130,41 @@ class CocoMetric(MMDetCocoMetric):
                 boxes = _floats(found["corners"]).reshape(-1, geometry.ORIENTED)
             points = _floats(found["points"]) if "points" in found else np.empty((len(boxes), 0, 2))
             size = None if shape is None else (shape[1], shape[0])
-            image = sample["img_id"], sample.get("img_path"), size
-            self.results.append(_ImageResult(*image, labels, boxes, scores, points))
+            columns = labels, boxes, scores, points
+            self.results.append((sample["img_id"], sample.get("img_path"), size, columns))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         data = with_classes(self.labels, (self.dataset_meta or {}).get("classes"))
-        # mmengine hands named tuples back as plain ones.
-        seen = _by_place(data, [_ImageResult(*result) for result in results])
+        data, found = _joined(data, results)
         self.notes = list(self.warnings)
-        found = self._finite(_joined(seen))
-        self._write_results(data, seen, found)
-        metrics = {} if self.format_only else self._score(data, seen, found)
+        finite = np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores)
+        if not finite.all():
+            found = found.take(finite)
+            self.notes.append(
+                f"{(~finite).sum():,} of {len(finite):,} detections are NaN or infinite, and are "
+                "left out. If you used --amp, score again without it."
+            )
+        no_id = [data.classes[i] for i in np.unique(found.labels) if data.category_ids[i] is None]
+        for path in self.results_files:
+            write_results(path, _OWNER, data, found)
+            if no_id:
+                self.notes.append(
+                    f"{path} leaves out {listing(no_id)}: {data.path} has no id for them."
+                )
+        metrics = {} if self.format_only else self._score(data, found)
         for note in self.notes:
             print_log(note, logger="current")
         return metrics
 
-    def _finite(self, found: ScoredBoxes) -> ScoredBoxes:
-        finite = np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores)
-        if finite.all():
-            return found
-        self.notes.append(
-            f"{(~finite).sum():,} of {len(finite):,} detections are NaN or infinite, and are left "
-            "out. If this is in mixed precision, score without it."
-        )
-        return found.take(finite)
-
-    def _write_results(
-        self, data: Annotations, seen: dict[int, _ImageResult], found: ScoredBoxes
-    ) -> None:
-        sizes = {place: result.size for place, result in seen.items()}
-        for path in self.results_files:
-            write_results(path, _OWNER, data, found, sizes)
-            labels = np.unique(found.labels)
-            if lacking := [data.classes[i] for i in labels if data.category_ids[i] is None]:
-                self.notes.append(
-                    f"{path} leaves out {listing(lacking)}: {data.path} has no id for them."
-                )
-
-    def _score(
-        self, data: Annotations, seen: dict[int, _ImageResult], found: ScoredBoxes
-    ) -> dict[str, float]:
-        objects = data.objects.take(np.isin(data.objects.images, list(seen)))
-        data.require_objects()
+    def _score(self, data: Annotations, found: ScoredBoxes) -> dict[str, float]:
+        objects, seen, total = data.objects, len(data.images), len(self.labels.images)
         if objects.crowd.all():
             raise UserError(
-                f"{data.path}: the {len(seen):,} images that were scored have no objects, so "
-                "there is no AP. Score more of the set."
+                f"{data.path}: the {seen:,} images that were scored have no objects, so there is "
+                "no AP. Score more images."
             )
-        if self.part is None and len(seen) < len(data.images):
-            self.notes.append(
-                f"{data.path}: {len(seen):,} of its {len(data.images):,} images were scored."
-            )
+        if self.part is None and seen < total:
+            self.notes.append(f"{data.path}: {seen:,} of its {total:,} images were scored.")
         matches = match(objects, found, len(data.classes), self.max_detections)
         self.notes += _why_ap_is_0(matches)
         scores = score(matches, self.max_detections, self.ious)
@@ -192,11 +174,13 @@ class CocoMetric(MMDetCocoMetric):
             dota["dota_mAP_50"] = ap50 = dota_ap50(objects, found, len(data.classes))
             self.table += f"\n DOTA's AP50, at 11 levels of recall = {ap50:.3f}"
         print_log("\n" + self.table, logger="current")
-        if self.report_file:
-            paths = {place: result.path for place, result in seen.items()}
-            page = render(self.report_title, data, paths, matches, scores, score_thr, self.notes)
-            with atomic_write(self.report_file, _OWNER) as file:
-                file.write(page)
+        if self.report_files:
+            analysis = Analysis(data, matches, scores, score_thr or 0, self.model)
+            page = render(analysis, self.report_title, self.notes, self.report_files[1].name)
+            contents, self.page = (page, as_csv(data, matches, analysis.errors)), page.decode()
+            for path, content in zip(self.report_files, contents, strict=True):
+                with atomic_write(path, _OWNER) as file:
+                    file.write(content)
 
         figures, by_class = scores.figures(), scores.by_class(data.classes)
         metrics = {f"bbox_{item}": figures[item] for item in self.items} | dota
@@ -210,52 +194,49 @@ def _floats(tensor: Any) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
 
 
-def _by_place(data: Annotations, results: Sequence[_ImageResult]) -> dict[int, _ImageResult]:
-    """Key results by their image's place in `data`, and refuse those made on other data."""
+def _joined(data: Annotations, results: list[Any]) -> tuple[Annotations, ScoredBoxes]:
+    """The scored images of `data`, with the paths and sizes that the model saw, and their boxes."""
     places = {id_key(image.id): place for place, image in enumerate(data.images)}
-    seen = {}
+    images, paths, seen = list(data.images), [""] * len(data.images), {}
     # pycocotools breaks ties between scores by image id.
-    for result in sorted(results, key=lambda result: id_order(result.image_id)):
-        place = places.get(id_key(result.image_id))
-        if place is None or (result.size and data.images[place].size not in (None, result.size)):
+    for image_id, path, size, columns in sorted(results, key=lambda result: id_order(result[0])):
+        place = places.get(id_key(image_id))
+        if place is None or (size and images[place].size not in (None, size)):
             raise UserError(
-                f"{data.path}: the dataset's image with id {result.image_id!r} is not in it, or "
+                f"{data.path}: the dataset's image with id {image_id!r} is not in this file, or "
                 "has another size. Give the evaluator the same ann_file as the dataset."
             )
-        if result.labels.max(initial=0) >= len(data.classes):
-            raise UserError(
-                f"{data.path}: the model has more classes than the {len(data.classes)} named for "
-                "it. List the model's classes in the dataset's metainfo."
-            )
-        seen[place] = result
+        images[place] = images[place]._replace(size=size or images[place].size)
+        paths[place], seen[place] = str(path or ""), columns
     if not seen:
         raise UserError(f"{data.path}: no image was scored. Check the dataset's indices.")
-    return seen
-
-
-def _joined(seen: dict[int, _ImageResult]) -> ScoredBoxes:
-    results = list(seen.values())
-    # An image with no detections need not say how many points one has.
-    points = [result.points for result in results if len(result.points)]
-    return ScoredBoxes(
-        images=np.repeat(list(seen), [len(result.labels) for result in results]),
-        labels=np.concatenate([result.labels for result in results]),
-        boxes=np.concatenate([result.boxes for result in results], dtype=float),
-        scores=np.concatenate([result.scores for result in results], dtype=float),
-        points=np.concatenate(points or [np.empty((0, 0, 2))]),
+    labels, boxes, scores, points = zip(*seen.values(), strict=True)
+    is_seen = np.isin(range(len(images)), list(seen))
+    found = ScoredBoxes(
+        images=np.repeat(is_seen.cumsum()[list(seen)] - 1, list(map(len, labels))),
+        labels=np.concatenate(labels),
+        boxes=np.concatenate(boxes, dtype=float),
+        scores=np.concatenate(scores, dtype=float),
+        # An image with no detections may not have the right number of points for each.
+        points=np.concatenate([each for each in points if len(each)] or [np.empty((0, 0, 2))]),
     )
+    if found.labels.max(initial=0) >= len(data.classes):
+        raise UserError(
+            f"{data.path}: the model has more classes than the {len(data.classes)} that are named. "
+            "List the model's classes in the dataset's metainfo."
+        )
+    return replace(data, images=tuple(images), paths=tuple(paths)).select(is_seen), found
 
 
 def _why_ap_is_0(matches: Matches) -> list[str]:
     if len(matches.found.scores) == 0:
         return [
-            "The model detected nothing, so AP is 0: no score passed model.test_cfg.score_thr. "
-            "That is usual after only a few steps of training; train for more epochs."
+            "The model detected nothing, so AP is 0: no score is above "
+            "model.test_cfg.score_thr. That is usual early in training. Train for more epochs."
         ]
     if not matches.right.any():
         return [
-            f"None of the model's {len(matches.found.scores):,} detections lies on an object of "
-            "its class, so AP50 is 0. Train for more epochs, or check that these labels are of the "
-            "kind that it learned."
+            f"None of the model's {len(matches.found.scores):,} detections is correct, so AP50 is "
+            "0. Train for more epochs, or check that the model was trained on data like this."
         ]
     return []

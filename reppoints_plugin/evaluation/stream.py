@@ -1,4 +1,4 @@
-"""The one path from a model to scores: a split streams through a `Detector` into the metrics."""
+"""Running a `Detector` on a dataset, and passing its detections to the metrics."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +32,7 @@ Viewer = Callable[[Path, Detections], None]
 def score_dataset(
     detector: Detector, dataset: Any, evaluator: Evaluator, viewers: Sequence[Viewer] = ()
 ) -> dict[str, float]:
-    """Give the scores of an mmengine dataset, in every process. Each detects in its own share.
+    """Score an mmengine dataset. Processes share the images, and each returns the scores.
 
     The metrics get all detections above the config's threshold, at which AP is measured. The
     `viewers` get each image's path, and the detections above the detector's own threshold.
@@ -66,10 +66,10 @@ def score_test_set(
     show_dir: str | Path | None = None,
     show: bool = False,
     wait_time: float = 2,
-) -> tuple[dict[str, float], int, list[str]]:
+) -> tuple[dict[str, float], int, list[Any]]:
     """Score the config's test set with its test evaluator, and print the table of COCO's figures.
 
-    Gives the scores, the number of images, and the metrics' notes. `rp.evaluate` has the rest.
+    Returns the scores, the number of images and the metrics. `evaluate` explains the arguments.
     """
     init_default_scope("mmdet")
     asked = config.test_dataloader.get("batch_size", 1)
@@ -84,7 +84,7 @@ def score_test_set(
         if show_dir:
             paths = (Path(dataset.get_data_info(i)["img_path"]) for i in range(len(dataset)))
             viewers.append(PictureFolder(show_dir, paths))
-            dist.barrier()  # Its check clears away drafts, so no process may have begun one.
+            dist.barrier()  # `PictureFolder` deletes unfinished files, so nobody may write yet.
         if out:  # every process gathers, but only the first writes
             if dist.is_main_process():
                 out = stack.enter_context(atomic_path(out, "test", suffix=".pkl"))
@@ -92,8 +92,7 @@ def score_test_set(
         evaluator.dataset_meta = dataset.metainfo
         scores = score_dataset(detector, dataset, evaluator, viewers)
     announce(*(getattr(metric, "table", "") for metric in evaluator.metrics))
-    notes = [note for metric in evaluator.metrics for note in getattr(metric, "notes", [])]
-    return scores, len(dataset), notes
+    return scores, len(dataset), evaluator.metrics
 
 
 def _build_evaluator(config: Any) -> Evaluator:
@@ -109,7 +108,7 @@ class _Dump(DumpDetResults):
 
 @contextmanager
 def _warnings_only() -> Iterator[None]:
-    """With no runner, and so no log file, mmengine would log to the screen."""
+    """Hide mmengine's information messages, which go to the screen when there is no log file."""
 
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING

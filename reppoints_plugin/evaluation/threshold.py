@@ -6,7 +6,7 @@ import numpy as np
 
 from .matching import Matches
 
-_USUAL_FLOOR = 0.05  # `test_cfg.score_thr`: the metric never sees what scores under it
+_USUAL_FLOOR = 0.05  # the usual `test_cfg.score_thr`; lower scores never reach the metric
 
 
 class TradeOff(NamedTuple):
@@ -17,7 +17,7 @@ class TradeOff(NamedTuple):
     f1: np.ndarray
 
 
-def trade_off(matches: Matches, thresholds: np.ndarray) -> TradeOff:
+def trade_off(matches: Matches, thresholds: np.ndarray | float) -> TradeOff:
     """Precision, recall and F1 at `thresholds`."""
     right, wrong = (
         kind.sum() - np.sort(matches.found.scores[kind]).searchsorted(thresholds, "right")
@@ -32,7 +32,7 @@ def best_threshold(matches: Matches) -> float | None:
     """The threshold with the best F1, or None if there is no true positive.
 
     It lies midway between the lowest score that it keeps and the next one down, so that another
-    device or number format keeps the same detections. Of equally good ones, it is the highest.
+    device or number format keeps the same detections. In a tie, the highest one wins.
     """
     counted = matches.found.scores[matches.right | matches.wrong]
     scores = np.unique(np.append(counted, [_USUAL_FLOOR, 0]))[::-1]

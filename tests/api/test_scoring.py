@@ -10,6 +10,7 @@ import torch
 from helpers import MICRO, untrained_checkpoint
 
 import reppoints_plugin as rp
+from reppoints_plugin.api.scoring_data import model_facts
 from reppoints_plugin.cli import main
 
 LOW = {"model.test_cfg.score_thr": 0}
@@ -33,6 +34,7 @@ def test_evaluate_gives_the_scores_that_training_reported(run, shapes, tmp_path,
     assert report.metrics.items() <= run.metrics.items()
     assert report.metrics == json.loads((tmp_path / "metrics.json").read_bytes())
     assert "5 images at 160 pixels" in str(report)
+    assert "What to try next" in report.page and "No validation history" not in report.page
     assert html.escape((tmp_path / "report.html").read_text("utf-8")) in report._repr_html_()
 
 
@@ -98,6 +100,7 @@ def test_a_config_names_the_data_and_metrics_for_an_onnx_file(finished_run, tmp_
     outputs = dict(out=tmp_path / "all.pkl", show_dir=tmp_path / "drawn")
     report = rp.evaluate(model, config=config, cfg_options={"test_evaluator": metrics}, **outputs)
     assert {"coco/bbox_mAP", "pascal_voc/mAP"} <= report.metrics.keys()
+    assert "No validation history is stored" in report.page and "report_errors.csv" in str(report)
     assert len(pickle.loads(outputs["out"].read_bytes())) == report.images == 3
     assert len(list(outputs["show_dir"].glob("[!.]*"))) == 3
 
@@ -184,3 +187,25 @@ def test_each_command_prints_its_device_and_a_hook_keeps_every_epoch(shapes, tmp
     rp.evaluate(tmp_path / "epoch_1.pth", shapes, device="cpu")
     printed = capsys.readouterr().out
     assert "Device: cpu." in printed and "at 64 pixels, on cpu" in printed
+
+
+def test_next_steps_get_the_whole_run_although_best_pth_ends_at_its_own_epoch(
+    finished_run, tmp_path
+):
+    content = torch.load(finished_run / "best.pth", weights_only=True)
+    best = {"epoch": 2, "coco/bbox_mAP": 0.4, "train/loss": 1.0}
+    content["meta"]["history"] = [{"epoch": 1, "train/loss": 2.0}, best]
+    torch.save(content, path := tmp_path / "best.pth")
+    detector = rp.Detector.load(path)
+
+    def epochs_beside(metrics):
+        (tmp_path / "metrics.json").write_text(json.dumps(metrics))
+        return [(row["epoch"], row["AP"]) for row in model_facts(detector, path).history]
+
+    last = {"epoch": 9, "coco/bbox_mAP": 0.3, "best/epoch": 2, "best/coco/bbox_mAP": 0.4}
+    assert epochs_beside(last) == [(2, 0.4), (9, 0.3)]
+    for unrelated in (last | {"best/coco/bbox_mAP": 0.5}, {"coco/bbox_mAP": 0.3}, [], None):
+        assert epochs_beside(unrelated) == [(2, 0.4)]
+    facts = model_facts(detector, path)
+    assert facts.planned_epochs == content["meta"]["epoch"] and facts.size == detector.size
+    assert (facts.max_det, facts.is_dinov2) == (100, False)

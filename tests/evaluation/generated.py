@@ -79,9 +79,9 @@ def planted(seed, images=5, classes=3):
         other = (label + 1) % classes
         guesses = {
             None: [(label, box)],
-            Kind.CLASS: [(other, box)],
-            Kind.LOCATION: [(label, shifted)],
-            Kind.BOTH: [(label, box), (other, shifted)],
+            Kind.WRONG_CLASS: [(other, box)],
+            Kind.POOR_BOX: [(label, shifted)],
+            Kind.WRONG_CLASS_AND_BOX: [(label, box), (other, shifted)],
             Kind.DUPLICATE: [(label, box), (label, box + 2)],
             Kind.BACKGROUND: [(label, box)],
             Kind.MISSED: [],

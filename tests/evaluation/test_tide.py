@@ -27,9 +27,9 @@ def test_planted_errors_are_counted_exactly(seed):
     ("more", "kind", "lost"),
     [
         ([], Kind.MISSED, 50 / 101),
-        ([(1, B, 0.8)], Kind.CLASS, 50 / 101),
-        ([(0, NEAR_B, 0.8)], Kind.LOCATION, 50 / 101),
-        ([(0, NEAR_A, 0.8), (0, B, 0.7)], Kind.LOCATION, 50 / 303),
+        ([(1, B, 0.8)], Kind.WRONG_CLASS, 50 / 101),
+        ([(0, NEAR_B, 0.8)], Kind.POOR_BOX, 50 / 101),
+        ([(0, NEAR_A, 0.8), (0, B, 0.7)], Kind.POOR_BOX, 50 / 303),
         ([(0, A, 0.8), (0, B, 0.7)], Kind.DUPLICATE, 50 / 303),
         ([(0, NOWHERE, 0.8), (0, B, 0.7)], Kind.BACKGROUND, 50 / 303),
         ([(0, NOWHERE, 0.6), (0, B, 0.7)], Kind.BACKGROUND, 0),
@@ -42,18 +42,21 @@ def test_one_error_costs_what_its_fix_gains(more, kind, lost):
 
 def test_only_the_best_error_on_an_object_is_made_right():
     found = errors([(0, A)], [(1, A, 0.9), (0, NEAR_A, 0.8), (0, NEAR_A, 0.7)])
-    assert found == {Kind.CLASS: (1, 1), Kind.LOCATION: (2, 0)}
+    assert found == {Kind.WRONG_CLASS: (1, 1), Kind.POOR_BOX: (2, 0)}
 
 
 def test_an_error_of_both_kinds_leaves_its_object_missed():
     found = errors([(0, A), (1, B)], [(1, NEAR_A, 0.9), (1, B, 0.8)])
-    assert {kind: count for kind, (count, _) in found.items()} == {Kind.BOTH: 1, Kind.MISSED: 1}
-    assert found[Kind.BOTH][1] == pytest.approx(0.25)
+    assert {kind: count for kind, (count, _) in found.items()} == {
+        Kind.WRONG_CLASS_AND_BOX: 1,
+        Kind.MISSED: 1,
+    }
+    assert found[Kind.WRONG_CLASS_AND_BOX][1] == pytest.approx(0.25)
 
 
 def test_a_poor_box_is_tested_for_before_a_wrong_class_and_that_before_a_duplicate():
-    assert Kind.LOCATION in errors([(0, NEAR_A), (1, A)], [(0, A, 0.9)])
-    assert errors([(0, A), (1, A)], [(0, A, 0.9), (0, A, 0.8)]).keys() == {Kind.CLASS}
+    assert Kind.POOR_BOX in errors([(0, NEAR_A), (1, A)], [(0, A, 0.9)])
+    assert errors([(0, A), (1, A)], [(0, A, 0.9), (0, A, 0.8)]).keys() == {Kind.WRONG_CLASS}
 
 
 def test_crowds_are_neither_missed_nor_mistaken():

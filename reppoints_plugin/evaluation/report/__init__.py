@@ -1,1 +1,1 @@
-"""report.html: the scores, what they lose and why, and pictures of the worst errors."""
+"""report.html: the next steps, the scores, and pictures of the errors."""

@@ -1,71 +1,50 @@
-"""The report as one HTML file, with no script and nothing to fetch."""
+"""The report as one HTML file, with no script and nothing to fetch. page.html has its words."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
-from ...data.annotations import Annotations
 from ...data.notes import counted
-from ..coco_ap import CocoScores
-from ..confusion import confusions
-from ..matching import Matches
+from ..matching import ranks_within
 from ..threshold import trade_off
-from ..tide import ap_lost, diagnose
-from . import charts, tables
-from .galleries import choose_examples
+from .analysis import Analysis
+from .errors import Error, describe
+from .next_steps import next_steps
 from .pictures import picture
 
 
-def render(
-    title: str,
-    data: Annotations,
-    image_paths: Mapping[int, str | None],
-    matches: Matches,
-    scores: CocoScores,
-    score_thr: float | None,
-    notes: Sequence[str],
-) -> bytes:
-    """The page in UTF-8. `image_paths` has every scored image, by its place in `data`."""
-    cut = score_thr or 0.0
-    diagnosis = diagnose(matches)
-    cells = confusions(matches, diagnosis, cut)
+def render(analysis: Analysis, title: str, notes: Sequence[str], errors_file: str) -> bytes:
+    """The page in UTF-8. `errors_file` is the name of the CSV file beside it."""
     # Escaping is on, so that class and file names stay text.
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"],
         autoescape=True,
         trim_blocks=True,
-        lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(figure=_figure, number="{:,}".format, counted=counted)
+    environment.filters.update(number="{:,}".format, counted=counted, varied=_varied)
+    environment.filters.update(figure=lambda value: f"{value:.3f}" if value >= 0 else "\N{EN DASH}")
     page = environment.get_template("page.html").render(
+        vars(analysis),
+        analysis=analysis,
         title=title,
         notes=notes,
-        data=data,
-        images=len(image_paths),
-        figures=scores.figures(),
-        ious=scores.ious,
-        totals={area: totals.sum() for area, totals in scores.totals.items()},
-        score_thr=score_thr,
-        cut=cut,
-        at_cut=trade_off(matches, np.array([cut])),
-        error_counts={kind.name: count for kind, count in diagnosis.counts().items()},
-        ap_lost={kind.name: lost for kind, lost in ap_lost(matches, diagnosis).items()},
-        class_rows=tables.class_rows(data.classes, matches, scores, cut),
-        matrix=tables.matrix(data.classes, cells),
-        mixups=tables.mixups(data.classes, cells),
-        by_iou=charts.by_iou(scores),
-        by_class=charts.by_class(data.classes, matches),
-        by_threshold=charts.by_threshold(matches),
-        galleries=choose_examples(data.classes, matches, diagnosis, cut),
-        picture=lambda example: picture(example, data, image_paths[example.image], matches),
+        errors_file=errors_file,
+        steps=next_steps(analysis),
+        levels=np.linspace(0, 1, 101),
+        trade_off=partial(trade_off, analysis.matches),
+        describe=partial(describe, analysis.data, analysis.matches),
+        picture=partial(picture, analysis.data, analysis.matches),
     )
     # A file name that is not UTF-8 holds lone surrogates.
     return page.encode(errors="backslashreplace")
 
 
-def _figure(value: float) -> str:
-    return "\N{EN DASH}" if math.isnan(value) or value < 0 else f"{value:.3f}"
+def _varied(errors: list[Error], count: int) -> list[Error]:
+    """The first `count` errors, but an image is used twice only if there are too few images."""
+    images = np.array([error.image for error in errors], dtype=int)
+    return [errors[i] for i in sorted(ranks_within(images).argsort(kind="stable")[:count])]
