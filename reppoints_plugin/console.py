@@ -1,4 +1,4 @@
-"""What a command, or a call of `train` or `evaluate`, lets reach the screen, and its signals."""
+"""Screen output and signal handling for the commands, `train` and `evaluate`."""
 
 import io
 import os
@@ -50,6 +50,6 @@ def tidy_console() -> Iterator[None]:
 
 
 def _set_errors(stream: io.TextIOWrapper, errors: str | None) -> None:
-    # The setting is made before a seek, which fails if a capturing tool put a pipe in its place.
+    # This applies the setting and then seeks, which fails if a tool captures the output in a pipe.
     with suppress(OSError):
         stream.reconfigure(errors=errors)

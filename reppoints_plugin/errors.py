@@ -15,5 +15,5 @@ class UserError(ValueError):
 
 
 def first_line(error: Exception) -> str:
-    """The start of a library's error, whose text may run over pages."""
+    """The first line of a library's error, whose full text may be very long."""
     return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__

@@ -1,9 +1,10 @@
-"""The one rule for output: a command replaces only what it can show that it wrote.
+"""Safe output: a command replaces only the files that it wrote itself.
 
-The command is the file's `owner`. Before it puts a file in place, it adds a hash of the name and
-the content to its ledger, `.reppoints-OWNER` in the same folder. A file that is not in that ledger
-is foreign: the user put it there or edited it, or another command wrote it. Ledgers only grow and
-hold no paths, so they stay true after a kill, among several writers, and when the folder moves.
+The command is the file's `owner`. Each owner has a ledger, which is the file `.reppoints-OWNER` in
+the same folder. Before a file is written, a hash of its name and content is added to the ledger. A
+file that is not in the ledger is foreign: the user put it there or edited it, or another command
+wrote it. Ledgers only grow and hold no paths. So they stay correct after a kill, with several
+writers, and when the folder moves.
 """
 
 import errno
@@ -24,17 +25,17 @@ from .errors import UserError
 MAX_BYTES = 8 * 2**30  # of a download, and of what a checkpoint unpacks to
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DRAFTS = ".reppoints-*.partial*"
-_ledgers: dict[Path, set[bytes]] = {}  # as last read, so that many files cost one reading
+_ledgers: dict[Path, set[bytes]] = {}  # a cache, so that a ledger is not read for every file
 
 
 def check_outputs(paths: Iterable[str | Path], owner: str, adopt: bool = False) -> None:
-    """Refuse, before any work, unless `owner` may write every one of `paths`.
+    """Check that `owner` may write all of `paths`. Call this before the work starts.
 
-    What killed writers left of these files is deleted, so nobody may be writing them yet.
+    It deletes temporary files left by killed processes, so nobody may be writing these paths yet.
 
     Args:
-        adopt: In a folder where `owner` has no ledger, take the files for its own. This is for a
-            caller with other proof, such as the checkpoint that it resumes from.
+        adopt: If `owner` has no ledger in a folder, treat the files there as its own. Use this only
+            with other proof, such as the checkpoint of a resumed run.
     """
     folders = defaultdict(list)
     for path in map(Path, paths):
@@ -57,7 +58,7 @@ def check_outputs(paths: Iterable[str | Path], owner: str, adopt: bool = False) 
 
 
 def is_output(path: Path, owner: str) -> bool:
-    """Whether `path` holds just what `owner` wrote there."""
+    """Whether `owner` wrote `path`, and the file has not changed since."""
     ledger = _ledger(path, owner)
     if path.is_symlink() or not (path.is_file() and ledger.is_file()):
         return False
@@ -67,16 +68,16 @@ def is_output(path: Path, owner: str) -> bool:
 
 @contextmanager
 def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") -> Iterator[Path]:
-    """Give an empty draft that replaces `path` if the block ends well.
+    """Yield an empty temporary file, the draft. It replaces `path` if the block succeeds.
 
     After a crash, a kill or a full disk, `path` holds either its old content or the new one.
     Check the draft within the block if the library that writes it does not report errors.
 
     Args:
-        owner: The command that writes, as in "test"; "predict.labels" keeps one kind of its files
-            apart from the rest. None is for places that hold no file of the user's, such as a
-            cache: anything is replaced, and nothing is recorded.
-        suffix: Ends the draft's name, for a library that picks its format by that.
+        owner: The command that writes, such as "test". A name such as "predict.labels" gives some
+            of its files their own ledger. With None, any file is replaced and nothing is recorded.
+            Use that only where the user has no files, such as in a cache.
+        suffix: The draft's suffix, for a library that picks the file format by it.
     """
     path = Path(path)
     # The draft's name is short, since the file's own may be as long as the system allows.
@@ -99,7 +100,7 @@ def atomic_path(path: str | Path, owner: str | None = None, suffix: str = "") ->
 
 @contextmanager
 def atomic_write(path: str | Path, owner: str | None = None) -> Iterator[BinaryIO]:
-    """As `atomic_path`, but give an open file."""
+    """Like `atomic_path`, but yield an open file."""
     with atomic_path(path, owner) as draft, draft.open("wb") as file:
         yield file
 
@@ -178,8 +179,8 @@ def _refusal(foreign: list[Path], owner: str) -> UserError:
     command = owner.partition(".")[0]
     files, them = (f"this file and {others} more", "them") if others else ("this file", "it")
     return UserError(
-        f"{foreign[0]}: {files} would be replaced, but `reppoints {command}` has no record of "
-        f"writing {them} with this content. Move or delete {them}, or write somewhere else."
+        f"{foreign[0]}: {files} would be replaced, but `reppoints {command}` did not write {them}, "
+        f"or someone changed {them} later. Move or delete {them}, or choose another output path."
     )
 
 
@@ -203,6 +204,6 @@ def _explained(path: Path) -> Iterator[None]:
         elif error.errno == errno.ENAMETOOLONG:
             fix = "Choose a shorter name."
         raise UserError(
-            f"{path}: cannot be written ({error.strerror or error}); any earlier version is "
-            f"intact. {fix}"
+            f"{path}: the file cannot be written ({error.strerror or error}). Any earlier version "
+            f"is intact. {fix}"
         ) from error

@@ -52,7 +52,7 @@ def mask_outline(mask: np.ndarray, left: float = 0, top: float = 0) -> np.ndarra
 
 
 def enclose(points: np.ndarray, oriented: bool) -> np.ndarray:
-    """The smallest box round one set of points (K, 2), or round many sets of a few (..., K, 2).
+    """The smallest box around one set of points (K, 2), or around many small sets (..., K, 2).
 
     The order of the points does not matter. An oriented box's corners go clockwise on the
     screen, and its first side points to the right, within 45 degrees.
@@ -69,7 +69,7 @@ def enclose(points: np.ndarray, oriented: bool) -> np.ndarray:
 
 
 def least_rectangle(polygon: np.ndarray) -> np.ndarray:
-    """The oriented box (8,) round one polygon (K, 2) with any number of points. See `enclose`."""
+    """The oriented box (8,) around one polygon (K, 2) of any length. See `enclose`."""
     polygon = np.unique(polygon, axis=0)
     convex = cv2.convexHull(polygon.astype(np.float32), returnPoints=False)
     outline = _as_complex(polygon[convex.ravel().astype(int)])
@@ -77,7 +77,7 @@ def least_rectangle(polygon: np.ndarray) -> np.ndarray:
 
 
 def hulls(boxes: np.ndarray) -> np.ndarray:
-    """The upright box (..., 4) round each box."""
+    """The upright bounding box (..., 4) of each box."""
     return enclose(to_corners(boxes), oriented=False) if is_oriented(boxes) else boxes
 
 
@@ -157,7 +157,7 @@ def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _least_rectangles(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Of the rectangles round complex points (..., K) along `directions` (..., D), the smallest."""
+    """The smallest rectangle around complex points (..., K) along one of `directions` (..., D)."""
     # A rectangle is the same after a quarter turn, so each angle is brought within 45 degrees.
     angles = (np.angle(directions) + np.pi / 4) % (np.pi / 2) - np.pi / 4
     turns = np.exp(1j * angles)

@@ -15,10 +15,10 @@ def clock(seconds: float) -> str:
 class Progress(tqdm):
     """A bar on a terminal and in a notebook, and an occasional whole line in a log.
 
-    Work that ends within a moment prints nothing.
+    Very short work prints nothing.
     """
 
-    monitor_interval = 0  # or tqdm leaves a thread running, and loaders fork
+    monitor_interval = 0  # Otherwise tqdm starts a thread, which is unsafe when loaders fork.
 
     def __init__(self, iterable: Iterable | None = None, **options: Any) -> None:
         self.live = sys.stderr.isatty() or "ipykernel" in sys.modules

@@ -1,4 +1,4 @@
-"""The one record of how a model sees images. Checkpoints and ONNX files store it."""
+"""The settings that decide how a model processes images. Checkpoints and ONNX files store them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,13 +18,13 @@ CANDIDATES_PER_DETECTION = 10  # from each level of the pyramid, before non-maxi
 
 @dataclass(frozen=True)
 class Settings:
-    """What a training run decided, and every later use of its model follows."""
+    """The settings of a training run, which testing, prediction and export also use."""
 
     classes: tuple[str, ...] = ()  # in the order of the class layer; empty if they are not known
     oriented: bool = False  # whether its boxes are rotated rectangles
     size: Size | None = None  # None if the test pipeline does not resize to one size
     tile: int | None = None
-    flip: bool = True  # whether training mirrored its images
+    flip: bool = True  # whether training flipped its images
     max_detections: int | None = None  # kept and scored in an image; None if no image was crowded
     score_thr: float | None = None  # the threshold with the best F1 in validation
 
@@ -43,20 +43,20 @@ class Settings:
                 score_thr=None if score_thr is None else as_fraction(score_thr, "score threshold"),
             )
         except (LookupError, TypeError, ValueError) as error:
-            raise UserError(f"{path}: its stored settings are damaged. Copy it again.") from error
+            raise UserError(f"{path} has damaged settings. Copy the file again.") from error
 
 
 def require_known_format(path: Path, version: Any) -> None:
     """Refuse a file that a later release wrote."""
     if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{path}: has format version {version}, and this release reads up to version "
-            f"{FORMAT_VERSION}. Upgrade reppoints-plugin."
+            f"{path}: the file has format version {version}, but this release reads only up to "
+            f"version {FORMAT_VERSION}. Upgrade reppoints-plugin."
         )
 
 
 def detection_cap(most_objects: int) -> int | None:
-    """How many detections an image with so many objects needs. None if COCO's limit is enough."""
+    """The limit on detections that this many objects need. None if COCO's limit is enough."""
     return 100 * math.ceil(most_objects * 1.5 / 100) if most_objects > COCO_DETECTIONS else None
 
 
@@ -67,8 +67,8 @@ def as_size(size: int | Sequence[int]) -> Size:
         isinstance(side, int) and MIN_SIDE <= side <= MAX_SIDE for side in sides
     ):
         raise UserError(
-            f"The size cannot be {size!r}. Give one side, or the long and the short one, in "
-            f"pixels from {MIN_SIDE} to {MAX_SIDE}."
+            f"The size cannot be {size!r}. Give one number, or two for the long and the short "
+            f"side. Each must be from {MIN_SIDE} to {MAX_SIDE} pixels."
         )
     return max(sides), min(sides)
 
@@ -77,8 +77,8 @@ def as_tile(tile: int | None) -> int | None:
     """Check the side of a tile. 0 and None both mean no tiles."""
     if tile is not None and not (isinstance(tile, int) and (tile == 0 or tile >= MIN_TILE)):
         raise UserError(
-            f"The tile cannot be {tile!r}. Give its side in pixels, {MIN_TILE} or more, "
-            "or 0 for no tiles."
+            f"The tile cannot be {tile!r}. Give a tile size of {MIN_TILE} pixels or more, or 0 to "
+            "turn tiles off."
         )
     return tile or None
 
@@ -91,15 +91,15 @@ def as_fraction(value: float, name: str) -> float:
 
 
 def require_whole(lowest: int, **numbers: Any) -> None:
-    """Refuse any of the named numbers that is given, and is not a whole one from `lowest` up."""
+    """Check that each named number is None, or an integer of at least `lowest`."""
     for name, number in numbers.items():
         # numpy's limit on a seed is far above any other count.
         if number is not None and not (type(number) is int and lowest <= number < 2**32):
-            raise UserError(f"{name} cannot be {number!r}. Give a whole number from {lowest} up.")
+            raise UserError(f"{name} cannot be {number!r}. Give a whole number, {lowest} or more.")
 
 
 def describe_size(size: Size | None, tile: int | None = None) -> str:
-    """Words for a summary, such as '416 pixels' or '1333x800 pixels, in tiles of 2000'."""
+    """Text for a summary, such as '416 pixels' or '1333x800 pixels, in tiles of 2000'."""
     tiles = f", in tiles of {tile}" if tile else ""
     if size is None:
         return f"the size that the pipeline gives{tiles}"

@@ -1,4 +1,4 @@
-"""URLs as they may be stored or printed. People share checkpoints, configs, logs and reports."""
+"""Removes secrets from URLs, because people share checkpoints, configs, logs and reports."""
 
 import re
 

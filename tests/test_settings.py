@@ -18,7 +18,7 @@ def test_settings_read_back_from_plain_data():
     "stored", [dict(size=[1]), dict(size="ab"), dict(tile=3), dict(score_thr=2), dict(classes=1)]
 )
 def test_damaged_settings_are_refused(stored):
-    with pytest.raises(UserError, match=r"a\.pth: its stored settings are damaged"):
+    with pytest.raises(UserError, match=r"a\.pth has damaged settings"):
         Settings.read(Path("a.pth"), stored)
 
 

@@ -19,8 +19,8 @@ LAUNCHERS = ("none", "pytorch", "slurm", "mpi")
 def set_placement(config: Config, device: str | None, launcher: str, local_rank: int) -> None:
     """Say in `config` where the model runs."""
     if launcher not in LAUNCHERS:
-        raise UserError(f"launcher cannot be {launcher!r}. Choose from {', '.join(LAUNCHERS)}.")
-    # Under torchrun, separate runs in one folder are never what is meant.
+        raise UserError(f"The launcher cannot be {launcher!r}. Choose from {', '.join(LAUNCHERS)}.")
+    # Under torchrun, the processes must train together, and not start separate runs in one folder.
     if launcher == "none" and "TORCHELASTIC_RUN_ID" in os.environ:
         launcher = "pytorch"
     if launcher == "pytorch":
@@ -32,7 +32,7 @@ def set_placement(config: Config, device: str | None, launcher: str, local_rank:
 
 @contextmanager
 def restoring_randomness() -> Iterator[None]:
-    """Undo a run's seeding, or a search that draws its next settings would draw the same ones."""
+    """Restore the random generators, so that a caller's random search does not repeat itself."""
     import torch
 
     python, numpy = random.getstate(), np.random.get_state()
@@ -48,10 +48,10 @@ def restoring_randomness() -> Iterator[None]:
 def read_data(
     data: Paths | None, images: str | Path | None, label_format: str | None, oriented: bool | None
 ) -> Layout | None:
-    """The splits of the sets that the user gave, if any."""
+    """Read the splits of the user's data sets. The result is None if the user gave none."""
     if data is not None:
         return read_sets(data, images, label_format, oriented)
     for flag, value in (("--images", images), ("--label-format", label_format)):
         if value is not None:
-            raise UserError(f"{value}: {flag} goes with --data, which names the labels.")
+            raise UserError(f"{value}: {flag} works only together with --data. Add --data DIR.")
     return None

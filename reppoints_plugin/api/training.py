@@ -58,16 +58,16 @@ def train(
     launcher: str = "none",
     local_rank: int = 0,
 ) -> Run:
-    """Train a detector. Each keyword is a flag of `reppoints train`, and wins over the config.
+    """Train a detector. Each keyword is a flag of `reppoints train`, and overrides the config.
 
     Args:
         config: A file, a name from `reppoints configs`, or a `Config`, which is not changed.
         data: A labelled folder, or a list of them. Without it, the config's own files are read.
         classes: Learn only these classes.
-        oriented: Whether to learn rotated boxes. By default, as the labels' format says.
-        size: The side that images are resized to fit, or (long, short).
-        flip: Whether to mirror images. By default, not if two classes differ by left and right.
-        weights: A trained detector to start from. Its size, tiles, flips and angles are kept.
+        oriented: Whether to learn rotated boxes. By default, the label format decides.
+        size: Images are resized to fit this many pixels, or this (long, short) pair of sides.
+        flip: Whether to flip images. The default is no if class names differ by left and right.
+        weights: A trained detector to fine-tune. Its size, tiles, flips and kind of box are kept.
         resume: True to continue the run in `work_dir`, or the checkpoint to continue from.
         cfg_options: Overrides, such as `{"optim_wrapper.optimizer.lr": 0.001}`.
     """
@@ -92,7 +92,7 @@ def train(
     if weights is not None:
         config.load_from = str(weights)
     if resume:
-        # mmengine resumes from `load_from`, but a run that starts over still fine-tunes from it.
+        # mmengine resumes from `load_from`. A run with nothing to resume needs the old value.
         config.resume, config.fine_tune_from = True, config.get("load_from")
         config.load_from = None if resume in (True, "auto") else str(locate(str(resume)))
     start, resumed = _starting_point(config)
@@ -102,12 +102,12 @@ def train(
         oriented = False
     layout = read_data(data, images, label_format, oriented)
     if layout is not None and "train" not in layout.splits:
-        raise UserError(f"{data}: has no training split, only {', '.join(layout.splits)}.")
+        raise UserError(f"{data}: there is no training split, only {', '.join(layout.splits)}.")
     if layout.oriented if layout else oriented:
         make_oriented(config)
         apply_options(config, {key: options[key] for key in options if key.startswith("model.")})
     elif is_oriented(config):
-        raise UserError(f"{config.filename}: is for oriented boxes, so leave --no-oriented out.")
+        raise UserError(f"{config.filename} is a config for oriented boxes. Remove --no-oriented.")
     configured = {} if layout else read_configured(config)
 
     from ..checkpoints.differences import adopt_head_settings
@@ -115,10 +115,10 @@ def train(
     from ..ops.devices import pick_device
 
     if config.launcher == "none":  # a launched process learns its device when it joins the others
-        pick_device(config.get("device"))  # refused now, and not after every image is checked
+        pick_device(config.get("device"))  # Refuse a wrong device before the slow image checks.
     refuse_overwrite(folder, resumed)
     if start and resumed and _keep_recipe(config, start, options):
-        apply_flags()  # so that those which conflict with the run are refused
+        apply_flags()  # A flag that conflicts with the run is then refused later.
     if start and weights is not None:  # a resumed run's checkpoint has the settings that it adopted
         announce(adopt_head_settings(config, start, chosen=options))
     if start and start.config and (resumed or weights is not None):
@@ -134,7 +134,7 @@ def train(
 
 
 def _starting_point(config: Config) -> tuple["Checkpoint | None", Path | None]:
-    """The checkpoint that training starts from, if any, and its path if its own run goes on."""
+    """The checkpoint that training starts from, if any, and its path if the run is resumed."""
     if not (config.get("resume") or config.get("load_from")):
         return None, None  # before torch is imported, so that a mistake in the data shows at once
     from ..checkpoints.files import read_checkpoint
@@ -169,12 +169,12 @@ def _run(config: Config, started: float) -> Run:
 def _require_usable(config: Config) -> None:
     """Refuse values that mmengine would use unchecked, long after the data has been read."""
     if missing := [key for key in _NEEDED if not config.get(key)]:
-        raise UserError(f"{config.filename}: has no {missing[0]}, so it cannot be trained.")
+        raise UserError(f"{config.filename} has no {missing[0]}, so it cannot be trained.")
     require_whole(0, **{"randomness.seed": (config.get("randomness") or {}).get("seed")})
     mosaic_share(config)
     for optimizer in as_list(config.optim_wrapper.get("optimizer")):
         if not isinstance(rate := optimizer.get("lr", 0), int | float):
-            raise UserError(f"The optimiser's lr cannot be {rate!r}. Give a number, such as 0.001.")
+            raise UserError(f"The learning rate cannot be {rate!r}. Give a number, such as 0.001.")
     hooks = config.get("custom_hooks") or []
     if isinstance(hooks, str | dict) or any(isinstance(hook, str) for hook in hooks):
         raise UserError("custom_hooks must be a list of dicts, such as [dict(type='EMAHook')].")
@@ -190,19 +190,20 @@ def _apply_flags(
     if size is not None:
         set_size(config, size)
     if flags["flip"] and not flips(config):
-        raise UserError("--flip keeps the config's flips, but train_pipeline has no RandomFlip.")
+        raise UserError("--flip needs a RandomFlip in train_pipeline. Add one, or remove --flip.")
     if amp:
         config.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
     if scale_lr:
         if "base_batch_size" not in (config.get("auto_scale_lr") or {}):
             raise UserError(
-                f"{config.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size."
+                f"{config.filename}: --auto-scale-lr needs auto_scale_lr.base_batch_size in the "
+                "config. Set it to the batch size that the learning rate was chosen for."
             )
         config.auto_scale_lr.enable = True
 
 
 def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str, Any]) -> bool:
-    """As `keep_recipe`, but the user's `options` still hold."""
+    """Call `keep_recipe`, and then apply the user's `options` again."""
     from ..checkpoints.recipe import keep_recipe
 
     name_pipelines(config)
@@ -215,25 +216,25 @@ def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str,
     if not keep_recipe(config, checkpoint):
         return False
     apply_options(config, fitted)
-    announce("Another release began this run, so it keeps its own recipe in place of the config's.")
+    announce("Another release started this run, so the run keeps its original training settings.")
     return True
 
 
 def _inherit(config: Config, trained: Settings, is_sized: bool, name: str) -> str:
-    """See images as the checkpoint called `name` did, unless the user chose otherwise."""
+    """Keep the size, tiles and flips of the checkpoint `name`, unless the user chose others."""
     kept = []
     if not is_sized and trained.size and validated_size(config) not in (trained.size, None):
         set_size(config, trained.size)
-        kept.append(f"its size of {describe_size(trained.size)} (--size)")
+        kept.append(f"a size of {describe_size(trained.size)} (change it with --size)")
     if trained.tile and "tile" not in config:
         config.tile = trained.tile
-        kept.append(f"its tiles of {trained.tile} pixels (--tile)")
-    if config.get("resume") and trained.flip:  # also against class names that advise none
+        kept.append(f"tiles of {trained.tile} pixels (change them with --tile)")
+    if config.get("resume") and trained.flip:  # even if the class names would turn flips off
         config.setdefault("flip", True)
     if not trained.flip and "flip" not in config and flips(config):
         config.flip = False
-        kept.append("its training without flips (--flip)")
-    return f"From {name}, this run keeps {', and '.join(kept)}." if kept else ""
+        kept.append("no flips (change this with --flip)")
+    return f"This run takes these settings from {name}: {'; '.join(kept)}." if kept else ""
 
 
 def _describe(config: Config, device: Any) -> str:
@@ -243,7 +244,7 @@ def _describe(config: Config, device: Any) -> str:
     text = f"Device: {device}. {boxes}Size: {seen}. Batch: {batch}. {describe_augmentation(config)}"
     if input_size(config) not in (size, None):
         text += (
-            f"\nThe checkpoint will be used at that size, not at the test loader's "
-            f"{describe_size(input_size(config))}, unless you give it a --size."
+            "\nTesting and prediction will also use this size, unless you give --size. The size in "
+            f"the test pipeline, {describe_size(input_size(config))}, is not used."
         )
     return text

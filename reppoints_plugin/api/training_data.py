@@ -1,4 +1,4 @@
-"""Which images `train` learns from and validates on, and fitting the config to them."""
+"""Chooses the training and validation images, and fits the config to them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,17 +40,17 @@ def fit_to_data(
     record: TrainedOn | None,
     resuming: bool,
 ) -> Sequence[str]:
-    """Check the data, hand it to the config's loaders, and give its classes.
+    """Check the data, pass it to the config's loaders, and return its classes.
 
-    With a `layout`, which `--data` gives, the model's classes and limits follow the data.
+    With a `layout` from `--data`, the data decides the model's classes and detection limits.
 
     Args:
         wanted: The classes that `--classes` names.
-        record: That of the checkpoint that training starts from or resumes.
+        record: The training data's record from the checkpoint that is fine-tuned or resumed.
     """
     data_setup.use_own_readers(config)
     classes = data_setup.configured_classes(config, "train")
-    if not (layout or configured):  # a dataset of the user's own class is theirs to check
+    if not (layout or configured):  # We cannot check a custom dataset class.
         if wanted:
             raise UserError("--classes needs --data, or a config with a CocoDataset.")
         return classes or ()
@@ -87,7 +87,7 @@ def _configured_splits(
     record: TrainedOn | None,
     resuming: bool,
 ) -> dict[str, Split]:
-    """Hand each dataset its labels, or the side of their automatic split that it names."""
+    """Give each dataset its labels, or the part of the automatic split that it names."""
     splits: dict[str, Split] = {}
     for (role, number), labels in configured.items():
         dataset: Any = coco_datasets(config, role)[number]

@@ -1,7 +1,7 @@
-"""The parts that a checkpoint's config may name.
+"""Checks that a checkpoint's config names only the types that `admitted.yaml` allows.
 
-To mmengine a config is code. It imports a `type` that it does not know, and some registered
-classes run files or download. So a type is admitted only if it is listed for its place.
+mmengine treats a config as code. It imports any `type` that it does not know, and some registered
+classes run files or download them. So a type is allowed only under the key that lists it.
 """
 
 import re
@@ -23,7 +23,7 @@ _LISTS["scoring"]["assigner"] = list(ASSIGNERS)
 # Keys that hold the same kind of part as another key.
 _SAME_KIND = dict.fromkeys(("switch_pipeline", "transforms", "resize_type"), "pipeline")
 _SAME_KIND["initial_assigner"] = "assigner"
-# Beside these, a timm option may hold numbers only, so that it can name no file and no address.
+# Any other timm option may hold only numbers, so that it cannot name a file or an address.
 _TIMM_TEXT = {"type", "model_name", "act_layer", "norm_layer", "global_pool", "pad_type"}
 
 
@@ -39,11 +39,11 @@ def is_recipe_hook(hook: Any) -> bool:
 
 
 def unadmitted(value: Any, place: str, trusted: Sequence[Any] | None = None) -> Iterator[Any]:
-    """Yield what is not admitted in the part of a config that lies under the key `place`.
+    """Yield each name that is not allowed in `value`, a config's entry under the key `place`.
 
     Args:
-        trusted: For resuming, the entries of the config that the user named. These pass as they
-            stand, and so do the parts that training needs.
+        trusted: When resuming, the entries of the config that the user named. These are allowed,
+            and so are the types that training needs.
     """
     is_listed = partial(_is_listed, place=place, resuming=trusted is not None)
     if place in ("resize_type", "ema_type", "constructor") and not is_listed(value):

@@ -1,7 +1,7 @@
 # The types that the config in a checkpoint may name, listed under the key that holds the part.
 # Our own types start with `reppoints_plugin.`. A bare class name may have the prefix `mmdet.`.
 # List a type only if none of its arguments reads a file or uses the network, apart from the
-# arguments for initial weights, which `stored_config.disarm` clears.
+# arguments for initial weights, which `stored_config.clear_references` clears.
 
 # To score or predict. All of mmdet's losses, and the assigners in `ASSIGNERS`, are allowed too.
 scoring:

@@ -15,7 +15,7 @@ from .files import Checkpoint
 from .migration import run_config
 
 _PARTS = ("data_preprocessor", "backbone", "neck", "bbox_head", "roi_head")
-# Every other setting counts, so that one which is new to this list is never passed over.
+# These settings may differ. All others are compared, so that a new setting is never missed.
 _HARMLESS = {
     *("type", "_scope_", "_delete_", "in_channels", "num_classes", "train_cfg", "test_cfg"),
     *("init_cfg", "pretrained", "checkpoint_path", "pretrained_cfg_overlay", "cache_dir"),
@@ -41,7 +41,7 @@ class Difference(NamedTuple):
 
 
 def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Difference]:
-    """Where `model`, built from `config`, is set otherwise than `checkpoint` was trained."""
+    """The settings of `model`, built from `config`, that differ from those in `checkpoint`."""
     trained = _trained_model(checkpoint)
     found: list[Difference] = []
     for part in _PARTS:
@@ -59,9 +59,9 @@ def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Diff
 
 
 def adopt_head_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()) -> str:
-    """Set the head of `config` as that of `checkpoint` was trained, and say what changed.
+    """Copy the head settings of `checkpoint` into `config`, and say what changed.
 
-    Keys in `chosen`, such as 'model.bbox_head.center_init', are the user's own, and stay.
+    The user set the keys in `chosen`, such as 'model.bbox_head.center_init', so they stay.
     """
     head, trained = config.model.get("bbox_head"), _trained_model(checkpoint).get("bbox_head")
     ours = head and head.get("type") == "reppoints_plugin.RepPointsHead"
@@ -77,7 +77,7 @@ def adopt_head_settings(config: Config, checkpoint: Checkpoint, chosen: Any = ()
         if key != "transform_method" or all(h[key] in _ALIKE_CONVERTERS for h in (before, now)):
             head[key] = before[key]
             adopted.append(f"{key}={before[key]!r}")
-    return f"The head takes {', '.join(adopted)} from {checkpoint.path.name}." if adopted else ""
+    return f"The head copies {', '.join(adopted)} from {checkpoint.path.name}." if adopted else ""
 
 
 def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
     if not isinstance(model, dict):
         return {}
     if "val_dataloader" not in config and checkpoint.config is None:
-        return dict(bbox_head=model.get("bbox_head"))  # mmdet 2 spelt the other parts otherwise
+        return dict(bbox_head=model.get("bbox_head"))  # mmdet 2 had other keys for other parts.
     return model
 
 
@@ -107,11 +107,11 @@ def _compare(key: str, before: Any, now: Any) -> Iterator[Difference]:
         for name in sorted((before.keys() & now.keys()) - _HARMLESS):
             if "loss_" not in name and "drop" not in name:
                 yield from _compare(f"{key}.{name}", before[name], now[name])
-    elif _spelt_alike(before) != _spelt_alike(now):
+    elif _normalised(before) != _normalised(now):
         yield Difference(key, before, now)
 
 
-def _spelt_alike(value: Any) -> Any:
+def _normalised(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_spelt_alike(item) for item in value]
+        return [_normalised(item) for item in value]
     return _SAME_LAYER.get(value, value) if isinstance(value, str) else value

@@ -59,12 +59,12 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
         content = dict(state_dict=content)
     weights = content.get("state_dict") if isinstance(content, dict) else None
     if not (isinstance(weights, dict) and weights and all(map(torch.is_tensor, weights.values()))):
-        raise UserError(f"{path}: holds no `state_dict` of weights. Give a detector's checkpoint.")
+        raise UserError(f"{path}: the file has no `state_dict` of weights. Give a checkpoint.")
     require_known_format(path, version := content.get("format_version", 1))
     if broken := _not_finite(weights):
         raise UserError(
-            f"{path}: {broken} is not finite, so the file is damaged or its training diverged. "
-            "Use another checkpoint."
+            f"{path}: the weight {broken} is not finite (NaN or infinite). The file is damaged, or "
+            "its training diverged. Use another checkpoint."
         )
     try:
         content["meta"] = dict(content.get("meta") or {})
@@ -75,14 +75,14 @@ def read_checkpoint(source: str | Path) -> Checkpoint:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UserError(
-            f"{path}: its `meta` entry is not one that mmdet or this package writes. If you trust "
-            "the file, load it yourself and save only its `state_dict`."
+            f"{path}: the `meta` entry of this file was not written by mmdet or by this package. "
+            "If you trust the file, load it yourself and save only its `state_dict`."
         ) from error
     return Checkpoint(path, content)
 
 
 def _require_bounded(path: Path, config: dict[str, Any]) -> None:
-    """A small pickle can hold itself, or one list a billion times."""
+    """Limit the config's size. A small pickle can contain itself, or a billion references."""
     waiting, count = [config], 0
     while waiting:
         value = waiting.pop()
@@ -104,17 +104,17 @@ def write_checkpoint(path: str | Path, content: dict[str, Any], owner: str | Non
     """Replace `path` as `atomic_write` does, unless `read_checkpoint` would refuse the result."""
     if broken := _not_finite(content["state_dict"]):
         raise UserError(
-            f"{path}: not written, because training diverged and {broken} is not finite. Any "
+            f"{path} was not written, because training diverged and {broken} is not finite. Any "
             "earlier version is intact. Lower optim_wrapper.optimizer.lr, and start again."
         )
-    # Through memory, a full disk is a plain OSError, which torch's own writer would disguise.
+    # Save to memory first. torch's own writer would hide the OSError of a full disk.
     buffer = io.BytesIO()
     torch.save(dict(content, format_version=FORMAT_VERSION), buffer)
     buffer.seek(0)
     if code := set(torch.serialization.get_unsafe_globals_in_checkpoint(buffer)) - {*LOG_CLASSES}:
         raise UserError(
-            f"{path}: not written, because it would hold code ({min(code)}) and so be refused. "
-            "Make the hook or the scheduler that adds this save only tensors and plain data."
+            f"{path} was not written, because it would hold code ({min(code)}), which is unsafe. "
+            "Make the hook or scheduler that adds this save only tensors and plain data."
         )
     with atomic_write(path, owner) as file:
         file.write(buffer.getbuffer())

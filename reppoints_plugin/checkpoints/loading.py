@@ -1,4 +1,4 @@
-"""Putting a checkpoint's weights into a model, exactly or for fine-tuning."""
+"""Loads a checkpoint's weights into a model, exactly or for fine-tuning."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ def load_model(
     size: int | Sequence[int] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Loaded:
-    """Build the model of a checkpoint. A `named` config is needed only for one from elsewhere."""
+    """Build a checkpoint's model. The config `named` is needed only if it has no usable one."""
     target, saved = pick_device(device), read_checkpoint(checkpoint)
     config = config_for(saved, named, size, options)
     classes = saved.settings.classes or configured_classes(config, "test")
@@ -64,7 +64,7 @@ def load_model(
     return Loaded(model.to(target).eval(), config, settings, saved.meta.get("trained_on"))
 
 
-def _misfits(model: nn.Module, checkpoint: Checkpoint) -> list[str]:
+def _mismatched_keys(model: nn.Module, checkpoint: Checkpoint) -> list[str]:
     """The model's keys that the checkpoint lacks, or has in another shape."""
     saved = checkpoint.content["state_dict"]
     return [
@@ -82,7 +82,7 @@ def _is_class_layer(key: str) -> bool:
 def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> None:
     """Load every weight into the model that `config` built, or say how the two differ."""
     saved, own = checkpoint.content["state_dict"], model.state_dict()
-    differing = _misfits(model, checkpoint) + [key for key in saved if key not in own]
+    differing = _mismatched_keys(model, checkpoint) + [key for key in saved if key not in own]
     if differing and all(_is_class_layer(key) and key in saved and key in own for key in differing):
         found, wanted = len(saved[differing[0]]), len(own[differing[0]])
         raise UserError(
@@ -91,15 +91,15 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> No
         )
     fix = "Use the config that it was trained with"
     if checkpoint.config:  # --weights and --cfg-options may have changed the one that was named
-        fix += ": its run's resolved_config.py or, to score or predict, none"
+        fix += ", which is its run's resolved_config.py. To test or predict, give no config"
     if differing:
         raise UserError(
-            f"{checkpoint.path}: is a checkpoint of another model: {len(differing)} weights are "
-            f"missing, extra or of another shape, such as {differing[0]}. {fix}."
+            f"{checkpoint.path}: this is a checkpoint of another model. {len(differing)} weights "
+            f"are missing, extra or of another shape, such as {differing[0]}. {fix}."
         )
     if changed := differences(model, config, checkpoint):
         raise UserError(
-            f"{checkpoint.path}: was trained with {'; and with '.join(map(str, changed))}. {fix}."
+            f"{checkpoint.path} was trained with {'; and with '.join(map(str, changed))}. {fix}."
         )
     model.load_state_dict(saved, strict=False)
 
@@ -109,11 +109,11 @@ def load_for_fine_tuning(
 ) -> str:
     """Load the weights that fit, leave the rest as initialised, and say which those are."""
     saved, own = checkpoint.content["state_dict"], model.state_dict()
-    fresh = set(_misfits(model, checkpoint))
+    fresh = set(_mismatched_keys(model, checkpoint))
     if backbone := sorted(key for key in fresh if key.startswith("backbone.")):
         raise UserError(
-            f"{checkpoint.path}: is a checkpoint of another model: it has no {backbone[0]} of "
-            "this shape. Start from a detector with the same backbone."
+            f"{checkpoint.path}: this is a checkpoint of another model. Its weight {backbone[0]} "
+            "is missing or has another shape. Start from a detector with the same backbone."
         )
     weights = {key: saved[key] for key in own.keys() & saved.keys() - fresh}
     notices = [f"Fine-tuning from {checkpoint.path}."]
@@ -124,13 +124,15 @@ def load_for_fine_tuning(
     model.load_state_dict(weights, strict=False)
 
     if others := sorted(key for key in fresh if not _is_class_layer(key)):
-        notices.append(f"{len(others)} weights that it lacks start afresh, such as {others[0]}.")
+        notices.append(
+            f"It lacks {len(others)} weights, such as {others[0]}. They start untrained."
+        )
     notices += [f"It was trained with {d}." for d in differences(model, config, checkpoint)]
     return " ".join(notices)
 
 
 def _fill_class_rows(layers: dict[str, Any], checkpoint: Checkpoint, classes: Sequence[str]) -> str:
-    """Copy into `layers` the checkpoint's row of each class that it knows by name."""
+    """Copy the checkpoint's row of each class into `layers`, matching classes by name."""
     saved, known = checkpoint.content["state_dict"], checkpoint.settings.classes
     try:
         sources = class_places(checkpoint.path, classes, known)
@@ -151,5 +153,5 @@ def _fill_class_rows(layers: dict[str, Any], checkpoint: Checkpoint, classes: Se
             layers[key][row] = saved[key][source]
         layers[key][len(classes) :] = saved[key][len(known) :]
     new = [name for row, name in enumerate(classes) if row not in rows]
-    kept = f"{len(rows)} of the {len(classes)} classes keep what it learned"
-    return f"{kept}; {listing(new)} start afresh." if new else f"{kept}."
+    kept = f"{len(rows)} of the {len(classes)} classes keep their trained weights"
+    return f"{kept}. The new classes are {listing(new)}." if new else f"{kept}."

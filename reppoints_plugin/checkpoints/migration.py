@@ -1,4 +1,4 @@
-"""Bringing checkpoints of format 1, and those of mmdet 2 and 3, up to today's format.
+"""Converts checkpoints of format 1, and those of mmdet 2 and 3, to the current format.
 
 No other code asks for a checkpoint's version.
 """
@@ -30,7 +30,7 @@ def settings_meta(settings: Settings) -> dict[str, Any]:
 
 
 def migrate(path: Path, content: dict[str, Any]) -> None:
-    """Give the content of the file at `path` today's keys, settings and record, in place."""
+    """Update the keys, the settings and the data record in `content`, in place."""
     meta = content["meta"]
     content["state_dict"] = {_todays_key(key): v for key, v in content["state_dict"].items()}
     config = run_config(path, meta)

@@ -1,4 +1,4 @@
-"""The one reader of weights files. It gives tensors and plain data, and never runs code."""
+"""Reads every weights file. It returns tensors and plain data, and never runs code."""
 
 import pickle
 import re
@@ -13,7 +13,7 @@ from ..errors import UserError
 from ..files import MAX_BYTES
 from . import legacy
 
-# What mmengine's and mmcv's files name beside their tensors: logs, which nothing here reads.
+# The classes of the logs that mmengine and mmcv save with their tensors. We never read these logs.
 LOG_CLASSES = [
     "mmengine.logging.history_buffer.HistoryBuffer",
     *(
@@ -43,16 +43,18 @@ class Inert:
 
 
 def read_file(path: Path) -> Any:
-    """Give what a `torch.save` or safetensors file holds, on the CPU."""
+    """Read a `torch.save` or safetensors file on to the CPU."""
     try:
         with path.open("rb") as file:
             return read_weights(file, str(path))
     except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}). Check its rights.") from error
+        raise UserError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from error
 
 
 def read_weights(file: BinaryIO, name: str) -> Any:
-    """As `read_file`, from an open file that messages call `name`."""
+    """Like `read_file`, but for an open file. Messages call it `name`."""
     file.seek(0)
     start = file.read(9)
     file.seek(0)
@@ -76,29 +78,29 @@ def _check_archive(file: BinaryIO, name: str) -> None:
     with zipfile.ZipFile(file) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
             raise UserError(
-                f"{name}: unpacks to over {MAX_BYTES >> 30} GiB, which is the limit. Give a "
-                "detector's checkpoint."
+                f"{name}: the file unpacks to over {MAX_BYTES >> 30} GiB, which is the limit. Give "
+                "a detector's checkpoint."
             )
         # torch reads nothing from an entry that is marked as a folder, and leaves its tensor unset.
         marked = any(e.file_size and e.external_attr & _FOLDER for e in archive.infolist())
         if marked or archive.testzip() is not None:
             raise UserError(
-                f"{name}: is damaged: it fails its checksum. Copy or download it again."
+                f"{name}: the file is damaged, as its checksum is wrong. Copy or download it again."
             )
     file.seek(0)
 
 
 def _cause(name: str, start: bytes, error: Exception) -> str:
     if name.endswith(".onnx") or re.match(rb"\x08.\x12", start, re.DOTALL):
-        return "is an ONNX model. Here, give the .pth checkpoint that it was exported from."
+        return "this is an ONNX model. Give the .pth checkpoint that it was exported from."
     if name.endswith(".py"):
-        return "is a config, but a checkpoint is needed here, such as a run's best.pth."
+        return "this is a config, but a checkpoint is needed here, such as a run's best.pth."
     if start.startswith(b"version h"):
-        return "is a Git LFS pointer, and not the file itself. Run `git lfs pull`."
+        return "this is a Git LFS pointer, and not the file itself. Run `git lfs pull`."
     pickled = start.startswith((b"PK", b"\x80")) and isinstance(error, pickle.UnpicklingError)
     if pickled and (named := re.search(r"GLOBAL (\S+)", str(error))):
         return (
-            f"refused, because loading it would run code ({named[1]}). If you trust the file, "
-            "load it yourself and save only its `state_dict`."
+            f"the file is refused, because loading it would run code ({named[1]}). If you trust "
+            "the file, load it yourself and save only its `state_dict`."
         )
-    return "is not a PyTorch checkpoint, or is damaged or cut short. Copy or download it again."
+    return "this is not a PyTorch checkpoint, or it is damaged or incomplete. Copy it again."

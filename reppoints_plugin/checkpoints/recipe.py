@@ -1,6 +1,6 @@
-"""A run's recipe: the parts of its config that decide what it learns, and so must not change.
+"""A run's recipe is the settings that decide what it learns. They must not change on resuming.
 
-All else says where the data is, how fast the run goes or what it logs.
+The other settings only decide where the data is, how fast the run is, and what it logs.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from ..config.text import to_plain
 from ..errors import UserError
 from .admitted import is_recipe_hook, unadmitted
 from .files import Checkpoint
-from .stored_config import INITIAL_WEIGHTS, disarm
+from .stored_config import INITIAL_WEIGHTS, clear_references
 
 # Each part by its place in a config, with its name in messages. `_places` adds the datasets' parts.
 RECIPE = {
@@ -23,7 +23,7 @@ RECIPE = {
     "train_dataloader.sampler": "the sampler",
     "train_dataloader.batch_sampler": "the batch sampler",
     "tile": "the tile size",
-    "mosaic": "the share of mosaics",
+    "mosaic": "the fraction of mosaics",
     "optim_wrapper.optimizer": "the optimiser",
     "optim_wrapper.constructor": "the optimiser's constructor",
     "optim_wrapper.paramwise_cfg": "paramwise_cfg",
@@ -61,9 +61,9 @@ def change(name: str, before: Any, now: Any, path: str = "") -> str:
 
 
 def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
-    """Give `config` the recipe of a run that another release began, and say whether it is one.
+    """If another release started the run, copy its recipe into `config` and return True.
 
-    Within a release, any difference is the user's doing, so it is left to be refused.
+    Within one release, any difference was made by the user, and is refused later.
     """
     saved = checkpoint.config or {}
     if checkpoint.meta.get("release") == __version__ or _backbone(saved) != _backbone(config):
@@ -74,12 +74,12 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
         value = old.get(name, new[name])
         if not change(name, value, new[name]):
             continue
-        disarm(value, trusted)
+        clear_references(value, trusted)
         for part in unadmitted(value, key, trusted):
             raise UserError(
-                f"{checkpoint.path}: its run uses {part!r} in another way than this config, and "
-                "code is never loaded on a checkpoint's word. If the run is yours, resume it "
-                f"with {checkpoint.path.with_name('resolved_config.py')} as the config."
+                f"{checkpoint.path}: this run used {part!r} with other settings than this config. "
+                "It is not safe to build that part from a checkpoint. If you trust the run, resume "
+                f"it with {checkpoint.path.with_name('resolved_config.py')} as the config."
             )
         if key == "model":
             backbone = holder[key]["backbone"]
@@ -114,13 +114,13 @@ def _recipe(config: Any) -> dict[str, Any]:
 
 
 def _backbone(config: Any) -> list[Any]:
-    """What tells another model from another recipe for the same one."""
+    """The values that identify the backbone. If they differ, the model is another one."""
     backbone = (config.get("model") or {}).get("backbone") or {}
     return to_plain([backbone.get(key) for key in ("type", "depth", "model_name")])
 
 
 def _brief(value: Any) -> Any:
-    """A list of steps or hooks, by their types alone, and a part that is left out as "none"."""
+    """Shorten a value for a message. Steps and hooks show their type, and None shows "none"."""
     if isinstance(value, list):
         return [item.get("type") if isinstance(item, dict) else item for item in value]
     return "none" if value is None else value

@@ -1,4 +1,4 @@
-"""Importing this gives mmengine our reader, for `init_cfg`, `init_detector` and its own runner.
+"""Importing this makes mmengine use our reader, for `init_cfg`, `init_detector` and its runner.
 
 mmengine's loaders unpickle a download in full, and fail on the local files that mmengine writes.
 """
@@ -18,7 +18,7 @@ def load_from_reppoints_plugin(filename: str, map_location: Any = None) -> Any:
     """Read a path or an address, always on to the CPU. mmengine logs this function's name."""
     content = read_file(locate(filename))
     if isinstance(content, dict):
-        _drop_stand_ins(content.get("message_hub"))  # or a resumed runner would compute with them
+        _drop_stand_ins(content.get("message_hub"))  # A resumed runner would try to use them.
         if filename.startswith("hf://"):
             # A detector has no use for the ImageNet classifier, and mmengine would warn about it.
             return {key: value for key, value in content.items() if not key.startswith("fc.")}

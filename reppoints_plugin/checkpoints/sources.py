@@ -1,4 +1,4 @@
-"""From what a user calls a checkpoint to a file on this machine. Importing this needs no torch."""
+"""Finds or downloads the file of a checkpoint. This module does not import torch."""
 
 import difflib
 import hashlib
@@ -26,9 +26,9 @@ _announced: set[Path] = set()  # A command locates its checkpoint several times,
 
 
 def locate(source: str | Path) -> Path:
-    """Give the file of a path, a published model's name, a URL or `hf://OWNER/NAME/FILE`.
+    """Return the file of a path, a published model's name, a URL or `hf://OWNER/NAME/FILE`.
 
-    What is not on this machine is downloaded, once.
+    A remote file is downloaded once, and then cached.
     """
     source = str(source)
     if source.startswith("hf://"):
@@ -43,11 +43,12 @@ def locate(source: str | Path) -> Path:
     if source in PUBLISHED:
         return _from_url(PUBLISHED[source])
     if os.path.isdir(path):
-        raise UserError(f"{path}: is a folder. Give a checkpoint in it: best.pth or last.pth.")
+        raise UserError(f"{path}: this is a folder. Give a checkpoint in it, such as best.pth.")
     near = difflib.get_close_matches(source, PUBLISHED, n=1, cutoff=0.8)
+    example = f", such as {near[0]}" if near else ""
     raise UserError(
-        f"{source}: no such checkpoint. Give a .pth file such as a run's best.pth, a URL, or a "
-        f"published model's name{f', such as {near[0]}' if near else ''}."
+        f"{source}: there is no such checkpoint. Give a .pth file such as a run's best.pth, a URL, "
+        f"or a published model's name{example}."
     )
 
 
@@ -75,15 +76,15 @@ def _cache_entry(url: str) -> tuple[Path, str]:
         valid = False
     if not valid:  # It is not printed, because we cannot tell which part of it is a password.
         raise UserError(
-            "The checkpoint's URL is not valid. Check its spelling. Write a space as %20, and "
-            "a / in a password as %2F."
+            "The checkpoint's URL is not valid. Check its spelling. Write a space as %20. In a "
+            "password, write / as %2F."
         )
     name = re.sub(r"[^\w.+-]", "_", unquote(parts.path.rpartition("/")[2]))[-200:].strip(".")
     stated = _HASH_IN_FRAGMENT.fullmatch(parts.fragment.lower())
     if "#" in url and not stated:
         raise UserError(
-            f"{url}: the text after # is not a SHA-256. Write #sha256= and 8 to 64 of its "
-            "hexadecimal digits, or leave the # out."
+            f"{url}: the text after # is not a SHA-256 hash. Write #sha256= and the first 8 to 64 "
+            "hexadecimal digits of the hash, or remove the # and the text after it."
         )
     folder = user_cache_path("reppoints", appauthor=False) / "models"
     if url not in PUBLISHED.values():  # Many servers have a best.pth.
@@ -115,13 +116,13 @@ def _download(url: str, file: BinaryIO, path: Path) -> None:
         while cause.__context__:  # The outer errors of `requests` repeat the URL's query.
             cause = cause.__context__
         raise UserError(
-            f"{url}: the download failed or was cut short ({cause}). Check the address and the "
-            f"connection, or download it elsewhere and save it as {path}"
+            f"{url}: the download failed or is incomplete ({cause}). Check the address and the "
+            f"connection. You can also download the file in another way and save it as {path}"
         ) from None
 
 
 def _check_content(file: BinaryIO, url: str, suffix: str) -> None:
-    """Refuse a login page, a cut file or any other that cannot be loaded, before it is cached."""
+    """Refuse a file that cannot be loaded, such as a login page, before it is cached."""
     if suffix.lower() != ".onnx":
         from .reader import read_weights
 
@@ -133,11 +134,11 @@ def _check_content(file: BinaryIO, url: str, suffix: str) -> None:
         file.seek(0)
         onnx.checker.check_model(file.read())
     except ImportError:
-        raise UserError(f"{url}: is an ONNX model. Run `pip install onnx onnxruntime`.") from None
+        raise UserError(f"{url} is an ONNX model. Run `pip install onnx onnxruntime`.") from None
     except (ValueError, onnx.checker.ValidationError) as error:
         raise UserError(
-            f"{url}: is not an ONNX model, or is cut short. Check that the address gives the file "
-            "itself, and not a login page."
+            f"{url}: the file is not an ONNX model, or it is incomplete. Check that the address "
+            "gives the file itself, and not a login page."
         ) from error
 
 
@@ -146,15 +147,15 @@ def _from_hub(source: str) -> Path:
 
     owner, name, file = [*source.removeprefix("hf://").split("/", 2), "", ""][:3]
     if not (owner and name):
-        raise UserError(f"{source}: names no file. Write hf://OWNER/NAME/FILE.")
+        raise UserError(f"{source}: this address names no file. Write hf://OWNER/NAME/FILE.")
     file = file or "model.safetensors"
     try:
         return Path(hf_hub_download(f"{owner}/{name}", file))
     except Exception as error:  # the hub's client and its HTTP library share no base class
         raise UserError(
-            f"{source}: could not be downloaded ({type(error).__name__}). Check the name and the "
-            f"connection, or download https://huggingface.co/{owner}/{name}/resolve/main/{file} "
-            "elsewhere, save it in any folder, and give its path."
+            f"{source} could not be downloaded ({type(error).__name__}). Check the name and the "
+            f"connection. Or download https://huggingface.co/{owner}/{name}/resolve/main/{file} "
+            "yourself, save it in any folder, and give its path."
         ) from error
 
 
@@ -167,5 +168,5 @@ def _check_hash(path: Path, digest: str, source: str | Path) -> None:
     if digest and not pooch.file_hash(str(path)).startswith(digest):
         fix = "Delete it, and download it again." if source == path else "Download it again."
         raise UserError(
-            f"{source}: is cut short or altered, as its SHA-256 does not start with {digest}. {fix}"
+            f"{source} is incomplete or altered. Its SHA-256 does not start with {digest}. {fix}"
         )

@@ -1,4 +1,4 @@
-"""The config inside a checkpoint: plain data, of which only what scoring needs is read back."""
+"""Reads the config in a checkpoint. It is plain data, and only what scoring needs is used."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ _WHERE_LABELS_ARE = (
 )
 
 
-def disarm(value: Any, trusted: Sequence[Any] = ()) -> None:
+def clear_references(value: Any, trusted: Sequence[Any] = ()) -> None:
     """Clear the entries that name initial weights, other files or other machines."""
     for entry in (entry for entry in entries(value) if entry not in trusted):
         for key in entry.keys() & {*INITIAL_WEIGHTS, *_ELSEWHERE}:
@@ -47,9 +47,9 @@ def config_for(
     size: int | Sequence[int] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Give the config to score or predict with: the `named` one, or else the checkpoint's own.
+    """The config to score or predict with: the `named` one, or else the checkpoint's own.
 
-    Either way it resizes as the checkpoint was validated, unless `options` or `size` say otherwise.
+    In both cases it uses the checkpoint's validation size, unless `options` or `size` changes that.
     """
     config = stored_config(checkpoint) if named is None else load_config(named)
     if checkpoint.settings.oriented:
@@ -63,13 +63,13 @@ def config_for(
 
 
 def stored_config(checkpoint: Checkpoint) -> Config:
-    """Give the model that `checkpoint` describes, and its data, prepared as in validation."""
+    """A config with the checkpoint's model, its data and its validation pipeline."""
     if name := published_name(checkpoint.path):
         return load_config(name)
     if checkpoint.config is None:
         raise UserError(
-            f"{checkpoint.path}: comes from elsewhere, so it has no config that is safe to read. "
-            "Name the config too: `reppoints test CONFIG CHECKPOINT`, or --config."
+            f"{checkpoint.path} was not written by reppoints, so it has no config that is safe to "
+            "read. Give its config too: `reppoints test CONFIG CHECKPOINT`, or --config CONFIG."
         )
     stored = to_plain(checkpoint.config)
     model = stored.get("model")
@@ -77,15 +77,15 @@ def stored_config(checkpoint: Checkpoint) -> Config:
     if not (isinstance(model, dict) and isinstance(pipeline, list | tuple)):
         raise UserError(
             f"{checkpoint.path}: its config has no model, or no pipeline for validation or "
-            "testing. Name a config too (CONFIG, or --config)."
+            "testing. Give a config too: `reppoints test CONFIG CHECKPOINT`, or --config CONFIG."
         )
-    disarm([model, pipeline])
+    clear_references([model, pipeline])
     (model.get("data_preprocessor") or {}).pop("batch_augments", None)  # only training reads it
     for name in (*unadmitted(model, "model"), *unadmitted(pipeline, "pipeline")):
         raise UserError(
-            f"{checkpoint.path}: its config names {name!r}, which is not among the parts that a "
-            "checkpoint may build: code is never loaded on a checkpoint's word. Name the config "
-            "that it was trained with too (CONFIG, or --config)."
+            f"{checkpoint.path}: its config names {name!r}. For safety, only known parts are built "
+            "from a checkpoint. Give the config that it was trained with: `reppoints test CONFIG "
+            "CHECKPOINT`, or --config CONFIG."
         )
     loaders = {f"{role}_dataloader": _loader(stored, role, pipeline) for role in ("val", "test")}
     scales = stored.get("tta_scales")
@@ -93,7 +93,7 @@ def stored_config(checkpoint: Checkpoint) -> Config:
 
 
 def _loader(stored: dict[str, Any], role: str, pipeline: Any) -> dict[str, Any]:
-    """A loader of our own making, for the labels that the stored one of this role names."""
+    """A new loader for the labels that the stored loader of this role names."""
     dataset = dict(type="CocoDataset", test_mode=True, pipeline=copy.deepcopy(list(pipeline)))
     found = coco_datasets(stored, role) or coco_datasets(stored, "val")
     if len(found) == 1:

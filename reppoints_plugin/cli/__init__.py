@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # as under `| head`; Python would try to write the rest as it exits
+    except BrokenPipeError:  # After `| head`, Python would try to write the rest as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt as stop:
@@ -50,7 +50,7 @@ def _interrupt(number: int, _: object) -> None:
 
 @contextmanager
 def _few_full_collections() -> Iterator[None]:
-    """Each walks all of torch and mmdet, which adds a second to the imports and the exit."""
+    """Make full garbage collections rare. They add a second to the imports and to the exit."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
     atexit.register(gc.freeze)

@@ -1,17 +1,17 @@
-"""`reppoints check`: what a data set holds, and what training would make of it."""
+"""`reppoints check`: shows what a data set contains, and how training would read it."""
 
 import argparse
 from pathlib import Path
 
 from . import common
 
-HELP = "Check a data set, and draw a sheet of its labels."
+HELP = "Check a data set, and draw sample images with their labels."
 CONFIG = "reppoints-tiny_r18"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    about = "a folder of labelled images, or its label file; several are joined into one set"
+    about = "a folder of labelled images, or its label file; give several to join them"
     add("data", type=Path, nargs="+", metavar="DIR", help=about)
     common.add_flags(parser, "--images", "--label-format", "--classes", "--oriented")
     add(
@@ -21,9 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where to write samples.jpg (default: %(default)s)",
     )
-    common.add_size(parser, f"that of {CONFIG}")
-    add("--tile", type=common.positive, metavar="N", help="judge objects in tiles of N pixels")
-    add("--stride", type=common.positive, default=8, help="the model's finest stride (default: 8)")
+    common.add_size(parser, f"the size of {CONFIG}")
+    add("--tile", type=common.positive, metavar="N", help="check object sizes for N-pixel tiles")
+    add(
+        "--stride",
+        type=common.positive,
+        default=8,
+        help="the model's smallest stride; narrower objects are reported (default: 8)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         splits, caveat = for_training(found, classes), ""
     except TooFewImages as error:  # The labels can still be looked at, and scored.
         splits = {name: Split(with_classes(labels, classes)) for name, labels in found.items()}
-        caveat = f"\nIt cannot be trained on yet. {error}"
+        caveat = f"\nYou cannot train on this data set yet. {error}"
     report = check_data(splits, notes, size, args.stride, args.tile)
     print(report.details() + caveat)
 

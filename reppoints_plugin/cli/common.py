@@ -20,45 +20,49 @@ def _setting(text: str) -> str:
 
 
 FLAGS: dict[str, dict[str, Any]] = {
-    "--amp": dict(action="store_true", help="mixed precision: bf16 where there is any, else fp16"),
+    "--amp": dict(action="store_true", help="use mixed precision: bf16 if supported, else fp16"),
     "--cfg-options": dict(
         nargs="+",
         type=_setting,
         action=DictAction,
         metavar="KEY=VALUE",
-        help="override the config, as in optim_wrapper.optimizer.lr=0.001",
+        help="override config entries, for example optim_wrapper.optimizer.lr=0.001",
     ),
     "--classes": dict(nargs="+", metavar="NAME", help="use only these classes"),
     "--compile": dict(action="store_true", help="run the model through torch.compile"),
-    "--config": dict(help="a config's path or name; only for a checkpoint from elsewhere"),
-    "--device": dict(help="such as cpu or cuda:1 (default: CUDA if there is one)"),
-    "--epochs": dict(type=positive, metavar="N", help="rescale the schedule to N epochs"),
-    "--images": dict(metavar="DIR", help="where the images are, if the labels do not show it"),
+    "--config": dict(help="a config's path or name; needed for mmdet checkpoints and custom parts"),
+    "--device": dict(help="for example cpu or cuda:1 (default: cuda if it is available)"),
+    "--epochs": dict(type=positive, metavar="N", help="train for N epochs"),
+    "--images": dict(metavar="DIR", help="the folder of the images, if they are not found"),
     "--iou": dict(type=float, metavar="X", help="the IoU threshold of non-maximum suppression"),
-    "--label-format": dict(metavar="NAME", help="the format to read, if a folder holds several"),
-    "--max-det": dict(type=positive, metavar="N", help="the most detections in an image or a tile"),
+    "--label-format": dict(metavar="NAME", help="the format to read, if a folder has several"),
+    "--max-det": dict(
+        type=positive, metavar="N", help="keep at most N detections per image or tile"
+    ),
     "--oriented": dict(
         action=argparse.BooleanOptionalAction,
-        help="whether boxes are rotated rectangles (default: only for DOTA and YOLO-OBB labels)",
+        help="whether to use rotated bounding boxes (default: only for DOTA and YOLO-OBB labels)",
     ),
     "--tile": dict(
         type=int,
         metavar="N",
-        help="detect in overlapping tiles of N pixels; 0 for none (default: as trained)",
+        help="detect in overlapping tiles of N pixels; 0 turns tiles off (default: as in training)",
     ),
-    "--tta": dict(action="store_true", help="test at several scales, with and without a flip"),
+    "--tta": dict(action="store_true", help="test-time augmentation: several sizes, and a flip"),
 }
 
 
 def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
-    """Add these of `FLAGS`."""
+    """Add the named flags from `FLAGS`."""
     for name in names:
         parser.add_argument(name, **FLAGS[name])
 
 
 def add_size(parser: argparse.ArgumentParser, default: str = "the checkpoint's") -> None:
-    """Add `--size`, whose list `as_size` takes."""
-    about = f"resize images to fit N pixels, or LONG SHORT (default: {default})"
+    """Add `--size`. Its value is a list that `as_size` accepts."""
+    about = (
+        f"resize images to fit N x N pixels; or give the long and short side (default: {default})"
+    )
     parser.add_argument("--size", type=positive, nargs="+", metavar="N", help=about)
 
 
@@ -68,12 +72,12 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_folder: str) -> N
     about = "a folder of labelled images, or its label file; repeat the flag to join several sets"
     add("--data", action="append", metavar="DIR", help=about)
     add_flags(parser, "--images", "--label-format", "--classes")
-    add("--work-dir", metavar="DIR", help=f"where to write (default: {default_folder})")
+    add("--work-dir", metavar="DIR", help=f"the output folder (default: {default_folder})")
     add_flags(parser, "--device", "--amp", "--compile", "--cfg-options")
     add(
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
         default="none",
-        help="what started the processes (torchrun is recognised without this)",
+        help="the tool that started several processes (not needed with torchrun)",
     )
     add("--local_rank", "--local-rank", type=int, default=0, help="set by the launcher")

@@ -9,20 +9,20 @@ from ..errors import UserError
 from ..files import is_output
 from . import common
 
-HELP = "Generate a small data set, then train, score and draw. Needs no network."
+HELP = "Generate a small data set, train and test a model on it, and draw the results."
 CONFIG = "reppoints-demo_shapes"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the few flags that a demo needs."""
     add = parser.add_argument
-    add("--work-dir", type=Path, help="where to write (default: a new folder in work_dirs/)")
+    add("--work-dir", type=Path, help="the output folder (default: a new folder in work_dirs/)")
     common.add_flags(parser, "--epochs", "--device", "--amp")
-    add("--oriented", action="store_true", help="generate and learn rotated boxes")
+    add("--oriented", action="store_true", help="generate and train on rotated bounding boxes")
 
 
 def run(args: argparse.Namespace) -> int:
-    """Run the commands that a user would, and show each."""
+    """Print and run the commands that a user would type."""
     from ..data.shapes import write_shapes
     from ..engine.run_folder import BEST, LAST
     from . import main
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if is_output(data / labels, "demo") and (folder / LAST).exists():
         flags.append("--resume")  # an earlier demo ran here
     elif (folder / LAST).exists() or (folder / BEST).exists():
-        raise UserError(f"{folder}: already holds another run. Choose another --work-dir.")
+        raise UserError(f"{folder} already holds another run. Choose another --work-dir.")
     print(f"Generating images in {data}", flush=True)
     write_shapes(data, oriented=args.oriented)
     for command in (
@@ -49,5 +49,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"\n$ reppoints {shlex.join(words)}", flush=True)
         if status := main(words):
             return status
-    print("\nNext, on your own data: reppoints train reppoints-tiny_r18 --data DIR")
+    print("\nTo train on your own data, run: reppoints train reppoints-tiny_r18 --data DIR")
     return 0

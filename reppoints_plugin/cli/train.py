@@ -15,27 +15,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_run_arguments(parser, "work_dirs/CONFIG")
     common.add_flags(parser, "--oriented", "--epochs")
     common.add_size(parser, "the config's")
-    add("--batch-size", type=common.positive, metavar="N", help="images a step, in each process")
-    add("--tile", type=int, metavar="N", help="train on tiles of N pixels of the original images")
+    add("--batch-size", type=common.positive, metavar="N", help="images per batch, in each process")
+    add("--tile", type=int, metavar="N", help="cut images into tiles of N pixels for training")
     flipping = parser.add_mutually_exclusive_group().add_argument
-    flipping("--no-flip", action="store_true", help="never mirror or rotate images")
+    flipping("--no-flip", action="store_true", help="never flip or rotate images")
     flipping(
         "--flip",
         action="store_const",
         const=True,
-        help="mirror images even if two classes differ only by left and right",
+        help="flip images even if two class names differ only by left and right",
     )
-    add("--weights", metavar="CHECKPOINT", help="start from a trained detector")
+    add("--weights", metavar="CHECKPOINT", help="fine-tune this trained detector")
     add(
         "--resume",
         nargs="?",
         const=True,
         default=False,
         metavar="CHECKPOINT",
-        help="continue the run in the work folder, or from CHECKPOINT",
+        help="continue the run in the output folder, or continue from CHECKPOINT",
     )
     add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
-    add("--auto-scale-lr", action="store_true", help="fit the learning rate to the batch size")
+    add("--auto-scale-lr", action="store_true", help="scale the learning rate by the batch size")
 
 
 def run(args: argparse.Namespace) -> int:

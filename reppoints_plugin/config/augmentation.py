@@ -13,10 +13,10 @@ _SIDES = {"left": "right", "l": "r", "左": "右"}
 
 
 def mosaic_share(config: Any) -> float:
-    """The share of training samples that become mosaics, with this config or plain dict."""
+    """The fraction of training samples that become mosaics. `config` may be a plain dict."""
     share = config.get("mosaic") or 0
     if not (isinstance(share, int | float) and 0 <= share <= 1):
-        raise UserError(f"mosaic={share!r} is no share of the samples. Give one from 0 to 1.")
+        raise UserError(f"mosaic must be a number from 0 to 1, but it is {share!r}.")
     # Each part of a mosaic of tiles would decode another large image.
     mixed_already = any(name.endswith("Mosaic") for name in _steps(config))
     return 0 if config.get("tile") or mixed_already else share
@@ -26,7 +26,7 @@ def describe_augmentation(config: Any) -> str:
     """Name the training steps that do more than load, resize to one size and pack."""
     names = [name for name in _steps(config) if not re.match("Load|Pack|Resize$|Pad$", name)]
     names += ["mosaic"] if mosaic_share(config) else []
-    hint = " (--no-flip turns mirroring off)" if flips(config) else ""
+    hint = " (--no-flip turns flips off)" if flips(config) else ""
     return f"Augmentation: {', '.join(dict.fromkeys(names)) or 'none'}{hint}."
 
 
@@ -36,7 +36,7 @@ def _steps(config: Any) -> list[str]:
 
 
 def flips(config: Any) -> bool:
-    """Whether training with this config, or plain dict, mirrors images from left to right."""
+    """Whether training flips images horizontally. `config` may be a plain dict."""
     if config.get("flip") is False:
         return False
     if not config.get("train_dataloader"):  # nothing is known of its training
@@ -53,14 +53,14 @@ def _is_horizontal(flip: Any) -> bool:
 
 
 def choose_flips(config: Any, classes: Sequence[str]) -> str:
-    """Keep or remove the flips, record which as `flip`, and explain a choice that was ours.
+    """Keep or remove the flips, store the choice as `flip`, and explain an automatic choice.
 
-    Unless the config's `flip` says, they go if two classes mirror each other.
+    If `flip` is not set, flips are removed when two class names differ only by left and right.
     """
     wanted, pair, notice = config.pop("flip", None), mirrored_pair(classes), ""
     if wanted is None and pair and flips(config):
         wanted = False
-        notice = f"A mirror would turn {pair[0]!r} into {pair[1]!r}, so flips are off (--flip)."
+        notice = f"Flips are off, as they would turn {pair[0]!r} into {pair[1]!r}. See --flip."
     if wanted is False:
         for pipeline in pipelines(config, "train"):
             pipeline[:] = _without_flips(pipeline)

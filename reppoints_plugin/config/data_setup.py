@@ -1,4 +1,4 @@
-"""Pointing a config at data, and fitting it to what the data holds."""
+"""Points a config at the data, and fits the config to it."""
 
 import copy
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def use_own_readers(config: Config) -> None:
 
 
 def use_split(config: Config, role: str, split: Split) -> None:
-    """Point a role's loader and evaluator at `split`, and hand them its labels."""
+    """Point the loader and the evaluator of `role` at `split`, and give them its labels."""
     for key in (f"{role}_dataloader", f"{role}_evaluator"):
         if config.get(key):  # `test_dataloader = val_dataloader` may be one object
             config[key] = copy.deepcopy(config[key])
@@ -35,7 +35,7 @@ def use_split(config: Config, role: str, split: Split) -> None:
     if len(found) != 1:
         raise UserError(
             f"{config.filename}: --data needs one CocoDataset in {role}_dataloader, but there are "
-            f"{len(found)}. Name the files in the config, and leave --data out."
+            f"{len(found)}. Name the label files in the config, and remove --data."
         )
     arguments = dict(split.arguments(), split=split)
     for metric in coco_metrics(config, role):
@@ -45,7 +45,7 @@ def use_split(config: Config, role: str, split: Split) -> None:
 
 
 def hand_over(config: Config, role: str, dataset: Any, split: Split) -> None:
-    """Give `dataset` the labels that were read for it, and the metrics that name the same file."""
+    """Give the labels of `split` to `dataset`, and to the metrics that name the same file."""
     dataset.update(split=split, held_out=split.held_out)
     for metric in coco_metrics(config, role):
         if Path(metric.get("ann_file") or ann_file_of(dataset)).absolute() == ann_file_of(dataset):
@@ -55,11 +55,11 @@ def hand_over(config: Config, role: str, dataset: Any, split: Split) -> None:
 def read_dataset(dataset: Any, role: str, oriented: bool) -> Annotations:
     """Read all the labels that a config's `CocoDataset` names."""
     if not dataset.get("ann_file"):
-        raise UserError(f"The model names no {role} data to read. Give it with --data DIR.")
+        raise UserError(f"The config names no {role} data. Give the data with --data DIR.")
     if not ann_file_of(dataset).exists():
         raise UserError(
-            f"{ann_file_of(dataset)}: no such file, and the config reads its {role} labels from "
-            "there. Put the data there, or point at your own with --data DIR."
+            f"{ann_file_of(dataset)}: the config reads its {role} labels from here, but there is "
+            "no such file. Put the data there, or give your own data with --data DIR."
         )
     images = Path(dataset.get("data_root") or "", (dataset.get("data_prefix") or {}).get("img", ""))
     options = dataset.get("label_format"), dataset.get("subset"), dataset.get("more_labels", ())
@@ -87,7 +87,7 @@ def use_classes(config: Config, classes: Sequence[str]) -> None:
 
 
 def fit_model(config: Config, num_classes: int, max_detections: int | None = None) -> None:
-    """Size every class layer of the model, and raise its limits to `max_detections`."""
+    """Set the model's number of classes, and raise its limits to `max_detections`."""
     cap = max_detections or 0
     for entry in entries(config.model):
         if "num_classes" in entry:
@@ -99,7 +99,7 @@ def fit_model(config: Config, num_classes: int, max_detections: int | None = Non
 
 
 def raise_scoring_cap(config: Config, max_detections: int) -> None:
-    """Let the config's metrics score at least so many detections in an image."""
+    """Let the config's metrics score at least `max_detections` in an image."""
     for metric in coco_metrics(config, "val") + coco_metrics(config, "test"):
         metric["max_detections"] = max(max_detections, metric.get("max_detections", 0))
 

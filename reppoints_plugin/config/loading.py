@@ -17,7 +17,7 @@ from .pipelines import ROLES_OF, name_pipelines, wire_pipelines
 from .upgrade import upgrade_config
 
 SHIPPED = (Path(__file__).parents[1] / ".mim" / "configs").resolve()
-# What a config may leave out, though mmengine, mmdet or we read it.
+# Keys that mmengine, mmdet or this package reads, but that a config does not need to have.
 _OPTIONAL_KEYS = (
     *(f"{role}_{part}" for role in ("train", "val", "test") for part in ("dataloader", "cfg")),
     *("val_evaluator", "test_evaluator", "optim_wrapper", "param_scheduler", "auto_scale_lr"),
@@ -35,11 +35,11 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def find_config(name: str | Path) -> Path:
-    """Give the file of a path, or of a shipped config's name."""
+    """Find a config's file from its path, or from the name of a shipped config."""
     if Path(name).suffix.lower() in (".pth", ".pt", ".safetensors", ".onnx"):
         raise UserError(
-            f"{name}: is a trained model, where a config is expected. A config comes first, as in "
-            f"`reppoints train CONFIG --weights CHECKPOINT`. `reppoints configs` lists them."
+            f"{name} is a trained model, but a config is needed here. To fine-tune it, run "
+            "`reppoints train CONFIG --weights CHECKPOINT`. `reppoints configs` lists the configs."
         )
     if Path(name).is_file():
         return Path(name)
@@ -48,7 +48,7 @@ def find_config(name: str | Path) -> Path:
         return shipped[stem]
     near = difflib.get_close_matches(Path(stem).name, shipped, n=1)
     advice = f"Did you mean {near[0]}? " if near else ""
-    raise UserError(f"{name}: no such config. {advice}`reppoints configs` lists those that ship.")
+    raise UserError(f"{name}: there is no such config. {advice}`reppoints configs` lists them all.")
 
 
 @tidy_console()
@@ -57,7 +57,7 @@ def load_config(source: str | Path | Config, options: Mapping[str, Any] | None =
     config = copy.deepcopy(source) if isinstance(source, Config) else _read(find_config(source))
     if "model" not in config:
         raise UserError(
-            f"{config.filename}: has no `model`. Inherit from a shipped config with `_base_`."
+            f"{config.filename} has no `model`. Inherit from an included config with `_base_`."
         )
     # Inheriting across packages tags each entry with its package. Ours all resolve from mmdet's.
     for entry in entries(config._cfg_dict):
@@ -74,7 +74,7 @@ def _read(path: Path) -> Config:
     try:
         return Config.fromfile(path)
     except Exception as error:  # a config is the user's own Python, and can raise anything
-        raise UserError(f"{path}: cannot be read. {type(error).__name__}: {error}") from error
+        raise UserError(f"{path} cannot be read. {type(error).__name__}: {error}") from error
 
 
 def apply_options(config: Config, options: Mapping[str, Any] | None) -> None:
@@ -92,13 +92,13 @@ def apply_options(config: Config, options: Mapping[str, Any] | None) -> None:
         try:
             config.merge_from_dict({key: copy.deepcopy(value)})
         except (KeyError, TypeError, IndexError) as error:
-            raise UserError(f"--cfg-options {key}: does not fit the config. {error}") from error
+            raise UserError(f"--cfg-options {key} does not fit the config. {error}") from error
     wire_pipelines(config, before)
 
 
 @contextmanager
 def building(part: str) -> Iterator[None]:
-    """Report a setting that a part of the config refuses. Any other error keeps its traceback."""
+    """Turn an invalid setting of `part` into a `UserError`. Other errors keep their traceback."""
     try:
         yield
     except UserError:
@@ -118,8 +118,8 @@ def _refusal(error: Exception) -> str | None:
     message = str(error.args[0] if error.args else line).split(". ")[0].rstrip(".")
     if module.startswith("mmengine.registry.") or "__init__() got an unexpected keyword" in message:
         return (
-            f"{message}. Check the spelling; to replace an inherited entry with one of another "
-            "type, add _delete_=True to it."
+            f"{message}. Check the spelling. To replace an inherited entry with another type, add "
+            "_delete_=True to it."
         )
     is_check = isinstance(error, AssertionError) or line.startswith("raise ")
     if is_check and module.startswith(("mmdet.", "mmcv.", "mmengine.", "torch.optim.")):

@@ -1,4 +1,4 @@
-"""Turning a config for upright boxes into one for oriented boxes."""
+"""Converts a config for upright boxes into one for oriented boxes."""
 
 from typing import Any
 

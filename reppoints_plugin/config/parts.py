@@ -24,7 +24,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def entries(value: Any) -> Iterator[Any]:
-    """Yield every dict within `value`, outermost first. This is for parts of no known shape."""
+    """Yield every dict within `value`, outermost first. Use this where the structure is unknown."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
@@ -45,7 +45,7 @@ def datasets(config: Any, role: str) -> list[Any]:
 
 
 def coco_datasets(config: Any, role: str) -> list[Any]:
-    """Those of a role's datasets that our readers serve."""
+    """The datasets of a role that are a `CocoDataset`, which our readers load."""
     return [dataset for dataset in datasets(config, role) if is_type(dataset, "CocoDataset")]
 
 

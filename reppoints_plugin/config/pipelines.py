@@ -1,7 +1,7 @@
-"""Making `train_pipeline` and `test_pipeline` the lists that the loaders run.
+"""Keeps `train_pipeline` and `test_pipeline` equal to the pipelines that the loaders run.
 
-mmengine copies a list into the loader where the base file names it, so a config that inherits may
-change the named list, the loader's copy, or both. Whichever was changed takes effect.
+mmengine copies these lists into the loaders when it reads the base file. So a config that inherits
+may change the named list, the loader's copy, or both. The one that was changed takes effect.
 """
 
 import copy
@@ -18,9 +18,9 @@ ROLES_OF = {"train_pipeline": ("train",), "test_pipeline": ("val", "test")}
 
 
 def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> None:
-    """Carry changes between the named lists and the loaders, and refuse those that conflict.
+    """Copy changes between the named lists and the loaders, and refuse conflicting changes.
 
-    `before` has the lists as they last agreed. By default they are found in the config's files.
+    `before` has the lists from when both were last equal. By default, the files give them.
     """
     for name, roles in ROLES_OF.items():
         if name not in config or all(_runs(config, role, config[name]) for role in roles):
@@ -40,7 +40,7 @@ def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> N
             if not stale and not is_wired:
                 raise UserError(
                     f"{config.filename or 'The config'}: {name} and the pipeline in {key} are both "
-                    f"set, and differ. Make the change in {name} alone, or make the two equal."
+                    f"set, but they differ. Change only {name}, or make the two equal."
                 )
             for dataset in stale:
                 dataset["pipeline"] = copy.deepcopy(config[name])
@@ -60,7 +60,7 @@ def prediction_steps(config: Config) -> list[dict[str, Any]]:
     if not (is_loader and rest and is_type(rest[-1], "PackDetInputs")):
         raise UserError(
             f"{config.filename or 'The config'}: test_pipeline must start with LoadImageFromFile "
-            "and end with PackDetInputs. To score with any other, use mmdet's own test.py."
+            "and end with PackDetInputs. For any other pipeline, use mmdet's own test.py."
         )
     to_float32 = load.get("to_float32", False)
     return [dict(type="reppoints_plugin.LoadImageFromFile", to_float32=to_float32), *rest]
@@ -72,7 +72,7 @@ def _name_pipeline(config: Config, name: str) -> None:
 
 
 def _last_agreed(path: str | None, name: str) -> Any:
-    """The list in this file, or else in its nearest base, where a loader runs it as it stands."""
+    """The list `name` from the nearest file, this one or a base, whose loader runs it unchanged."""
     if path is None or not os.path.isfile(path):
         return None
     config = Config.fromfile(path, import_custom_modules=False)
@@ -86,7 +86,7 @@ def _last_agreed(path: str | None, name: str) -> Any:
 
 
 def _runs(config: Config, role: str, pipeline: Any) -> bool:
-    """Whether a dataset of the role has this pipeline. True if there is none to have it."""
+    """Whether a dataset of the role has this pipeline. Also true if none has any pipeline."""
     holders = _holders(config, role)
     return not holders or any(_same(dataset["pipeline"], pipeline) for dataset in holders)
 
@@ -97,7 +97,7 @@ def _holders(config: Config, *roles: str) -> list[Any]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Equality, but for the `_scope_` tags that inheriting across packages leaves on steps."""
+    """Compare two values, ignoring the `_scope_` tags that inheriting across packages adds."""
     if isinstance(first, dict) and isinstance(second, dict):
         keys = (first.keys() | second.keys()) - {"_scope_"}
         return all(_same(first.get(key), second.get(key)) for key in keys)

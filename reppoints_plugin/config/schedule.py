@@ -1,4 +1,4 @@
-"""Fitting the learning-rate schedule to the length of the run."""
+"""Fits the learning-rate schedule to the length of the run."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ _IMAGES_IN_A_RUN = 7200
 def require_epochs(train_cfg: dict) -> None:
     """Refuse a training loop that does not count in epochs."""
     if not (is_type(train_cfg, "EpochBasedTrainLoop") or train_cfg.get("by_epoch")):
-        raise UserError("train_cfg: runs count in epochs. Use type='EpochBasedTrainLoop'.")
+        raise UserError("train_cfg must count in epochs. Use type='EpochBasedTrainLoop'.")
 
 
 def default_epochs(config: Config, images: int) -> int:
-    """The length of a run whose `max_epochs` is None: a smaller set is passed over more often.
+    """The number of epochs if `max_epochs` is None. A smaller data set gets more epochs.
 
-    A schedule or a hook that names epochs of its own was written for the usual length.
+    If a scheduler or a hook names an epoch, the config was written for `USUAL_EPOCHS`.
     """
     schedulers = (s for s in as_list(config.get("param_scheduler")) if s.get("by_epoch", True))
     if any(scheduler.keys() & _EPOCHS_IN_SCHEDULERS for scheduler in schedulers) or any(
@@ -35,7 +35,7 @@ def default_epochs(config: Config, images: int) -> int:
 
 
 def set_epochs(config: Config, epochs: int) -> None:
-    """Change the run's length, and move everything that is counted in epochs along with it."""
+    """Change the number of epochs, and rescale every setting that is counted in epochs."""
     require_epochs(config.train_cfg)
     before = config.train_cfg.max_epochs or USUAL_EPOCHS
     ratio = epochs / before
@@ -54,7 +54,7 @@ def set_epochs(config: Config, epochs: int) -> None:
             scheduler["milestones"] = [max(round(m * ratio), 1) for m in scheduler["milestones"]]
     for hook in as_list(config.get("custom_hooks")):
         for key in hook.keys() & _EPOCHS_IN_HOOKS:
-            if 0 < hook[key] < before:  # what happened within the run still does
+            if 0 < hook[key] < before:  # An event that was inside the run stays inside it.
                 hook[key] = min(max(round(hook[key] * ratio), 1), epochs - 1)
             else:
                 hook[key] = round(hook[key] * ratio)
@@ -65,7 +65,7 @@ def set_epochs(config: Config, epochs: int) -> None:
 
 
 def shorten_warm_up(schedulers: Any, steps: int) -> int | None:
-    """End a linear warm-up early in a run of so few `steps`. Gives its new length if it changed."""
+    """Shorten a linear warm-up that is too long for `steps`. Return its new length, or None."""
     limit, changed = max(int(steps * WARM_UP_SHARE), 2), None
     for scheduler in as_list(schedulers):
         warms_up = is_type(scheduler, "LinearLR") and scheduler.get("end_factor", 1) == 1

@@ -1,4 +1,4 @@
-"""Fitting a config to a backbone that has no pretrained weights."""
+"""Fits a config to a backbone that has no pretrained weights."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from mmengine.config import Config
 
 from .parts import as_list, is_from_timm, is_type
 
-# The shares of the rate that shipped configs give a pretrained backbone. Any other is the user's.
+# The `lr_mult` of a pretrained backbone in shipped configs. Any other value is the user's choice.
 SHIPPED_SHARES = (0.01, 0.02, 0.06, 0.1)
 
 
@@ -27,18 +27,18 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
         del own["lr_mult"]
         own.pop("orthogonal", None)
         paramwise.pop("layer_decay", None)
-        changes.append("the full rate")
+        changes.append("the full learning rate")
     if backbone.get("frozen_stages", -1) >= 0 and not is_type(backbone, "TimmBackbone"):
         backbone["frozen_stages"] = -1
         changes.append("no frozen stages")
     if backbone.get("norm_eval", is_type(backbone, "TimmBackbone")):
         backbone["norm_eval"] = False
-        changes.append("its own batch statistics")
+        changes.append("trainable batch normalisation")
     if not changes:
         return ""
     return (
-        f"The backbone has no pretrained weights, so it trains with {', '.join(changes)}. "
-        "from_scratch=False in the config keeps its settings."
+        f"The backbone has no pretrained weights, so it trains with {', '.join(changes)}. To keep "
+        "the config's settings, set from_scratch=False."
     )
 
 

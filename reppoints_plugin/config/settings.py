@@ -1,4 +1,4 @@
-"""Reading a model's settings from its run's config. This is done once, as the run starts."""
+"""Reads a model's settings from the config, once, when the run starts."""
 
 from collections.abc import Sequence
 from typing import Any

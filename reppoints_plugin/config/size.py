@@ -1,4 +1,4 @@
-"""The one input size of a config: read from its pipelines, and set in all of them."""
+"""Reads a config's input size from its pipelines, and sets it in all of them."""
 
 import copy
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def input_size(config: Any, role: str = "test") -> Size | None:
 
 
 def validated_size(config: Any) -> Size | None:
-    """The size at which a run with this config, or plain dict, scored its epochs."""
+    """The input size in validation. `config` may be a plain dict."""
     return input_size(config, "val") or input_size(config)
 
 
@@ -33,8 +33,8 @@ def set_size(
     new, validated = as_size(size), validated_size(config)
     if validated is None:
         raise UserError(
-            f"{config.filename or 'The config'}: its size cannot be set, as its test pipeline has "
-            "no Resize with a scale. Add one to test_pipeline."
+            f"{config.filename or 'The config'}: the size cannot be set, because test_pipeline has "
+            "no Resize step with a scale. Add one."
         )
     old_sizes = dict(train=validated, val=validated, test=input_size(config) or validated)
     for role in roles:

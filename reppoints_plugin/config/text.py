@@ -25,7 +25,7 @@ def to_plain(value: Any) -> Any:
 
 
 def config_text(settings: Mapping[str, Any]) -> str:
-    """Write `settings` out. A class name or a path stays text, whatever it holds."""
+    """Write `settings` as Python source. Class names and paths are always kept as plain text."""
     text = without_secrets(Config(dict(settings), format_python_code=False).pretty_text)
     # mmengine expands {{...}} anywhere in a file before parsing it. Here only strings have "{{".
     return text.replace("{{", r"\x7b\x7b") + "\n"

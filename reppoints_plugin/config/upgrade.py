@@ -1,4 +1,4 @@
-"""Bringing up to date the config that a run of format 1 left in its folder and its checkpoints."""
+"""Updates the config from a run folder or a checkpoint of format 1."""
 
 from typing import Any
 

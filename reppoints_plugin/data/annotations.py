@@ -1,4 +1,4 @@
-"""Labels as training, scoring and checking see them, whatever format they came in."""
+"""The labels that training, scoring and checking use. They are the same for every format."""
 
 import unicodedata
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Objects(NamedTuple):
     images: np.ndarray  # (N,) indices into `Annotations.images`, ascending
     labels: np.ndarray  # (N,) indices into `Annotations.classes`
     boxes: np.ndarray  # in pixels: (N, 4) as (x1, y1, x2, y2), or (N, 8) as four corners
-    areas: np.ndarray  # (N,) as stated, which in official COCO is the mask's; else the box's
+    areas: np.ndarray  # (N,) the file's own areas, which in COCO are of masks; else the boxes'
     crowd: np.ndarray  # (N,) true for a region that is neither learned nor scored
 
     def take(self, selection: np.ndarray | slice) -> "Objects":
@@ -38,7 +38,7 @@ class Objects(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """What labels were read from. Given the first four, `read_labels` reads them again."""
+    """Where labels were read from. `read_labels` can read them again from the first four fields."""
 
     ann_file: Path  # or a folder, in formats with a file for each image
     image_dir: Path
@@ -57,7 +57,7 @@ class Annotations:
     category_ids: tuple[Id | None, ...]  # the file's id for each class, if it has the class
     images: tuple[ImageEntry, ...]
     objects: Objects
-    notes: tuple[Note, ...]  # on the whole file, also when this is a part of it
+    notes: tuple[Note, ...]  # about the whole file, even if these labels are only a part of it
     paths: tuple[str, ...] = ()  # of `images`, where their folder is known
     origins: tuple[Origin, ...] = ()  # one for each set that these labels come from
 
@@ -90,8 +90,8 @@ class Annotations:
             return
         if len(self.objects.crowd):
             raise UserError(
-                f"{self.path}: every annotation is a crowd or is marked 'ignore' or 'difficult', "
-                "and those are neither learned nor scored. Clear that mark on single objects."
+                f"{self.path}: every annotation is a crowd or is marked 'ignore' or 'difficult'. "
+                "Training and scoring ignore those. Remove that mark from normal objects."
             )
         findings = "".join(f"; {finding}" for finding in self.notes)
         raise UserError(

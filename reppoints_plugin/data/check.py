@@ -1,4 +1,4 @@
-"""Everything that can be known about a data set before training on it."""
+"""Checks a data set before training or scoring."""
 
 import os
 from collections import Counter, defaultdict
@@ -27,14 +27,14 @@ def check_data(
     stride: int = 8,
     tile: int | None = None,
 ) -> Report:
-    """Decode every image of every split. What would spoil a run is a `UserError`.
+    """Decode every image of every split. Raise a `UserError` for anything that would break a run.
 
     Args:
         splits: By name, all with the same classes.
-        notes: On the files beside them that are not used.
+        notes: Notes about the files that are not used.
         scale: The (long, short) sides that images are resized to fit, in either order.
         stride: The finest stride of the model, in pixels of the resized image.
-        tile: The side of the tiles that are resized in place of whole images, if any.
+        tile: The tile size, if tiles are resized instead of whole images.
     """
     for name, split in splits.items():
         if name != "test" or len(splits) == 1:  # An unlabelled test set does not stop training.
@@ -54,7 +54,7 @@ def check_data(
 
 
 def _verify(splits: Mapping[str, Split]) -> dict[str, ImageFacts]:
-    """The facts of every image, by its path, or one error for all that cannot be used."""
+    """The facts of each image by its path. One error lists all images that cannot be used."""
     facts, problems = {}, {}
     for data in (split.labels for split in splits.values()):
         outcomes = verify_images(data.paths)
@@ -76,13 +76,13 @@ def _verify(splits: Mapping[str, Split]) -> dict[str, ImageFacts]:
     if len(missing) > 2 or (missing and not facts):
         lines = [str(error) for error in problems.values() if not isinstance(error, MissingImage)]
         lines.append(
-            f"no such image: {listing(missing, 2)}. Give the images' folder with --images DIR, "
-            "or remove them from the labels."
+            f"These images were not found: {listing(missing, 2)}. Give their folder with --images "
+            "DIR, or remove them from the labels."
         )
     files = ", ".join(dict.fromkeys(split.title for split in splits.values()))
     count = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
     if len(lines) > _LISTED_PROBLEMS:  # The count comes last too, where it is seen.
-        lines.append(f"{count} in all. Mend them, or remove them from the labels.")
+        lines.append(f"In total, {count} cannot be used. Repair or remove them.")
     raise UserError(f"{files}: {count} cannot be used.\n  " + "\n  ".join(lines))
 
 
@@ -91,15 +91,15 @@ def _image_notes(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     folders = [origin.image_dir for origin in data.origins]
     for image, path, fact in zip(data.images, data.paths, facts, strict=True):
         if all(path.lower() != os.path.join(own, image.file_name).lower() for own in folders):
-            cases["images found under another path"].append(image.file_name)
+            cases["images found at another path than the labels give"].append(image.file_name)
         if fact.orientation == 1:
             continue
         if labels_are_on_raw_image(path, fact[:2], fact.orientation, image.size):
-            what = "images not turned by EXIF, as their labels are on the raw image"
+            what = "images not rotated by their EXIF tag, as their labels are unrotated"
         elif image.size and fact.orientation > 4 and fact.width != fact.height:
-            what = "images turned by EXIF"
+            what = "images rotated by their EXIF tag"
         else:
-            what = "images turned by EXIF, where the size cannot confirm that the labels are"
+            what = "images rotated by their EXIF tag; check that their labels are rotated too"
         cases[what].append(image.file_name)
     return [finding for what, names in cases.items() for finding in note(what, names)]
 
@@ -111,27 +111,27 @@ def _small_objects(
     stride: int,
     tile: int | None,
 ) -> tuple[list[Note], str]:
-    """A note on objects that resizing leaves narrower than the stride, and advice if many are."""
+    """Report objects that are narrower than the stride after resizing. If many are, add advice."""
     objects = data.objects.take(~data.objects.crowd)
     sizes = np.sort([(fact.width, fact.height) for fact in facts], axis=1)
     resized = sides = geometry.sides(objects.boxes).min(axis=1)
-    what = f"objects narrower than the finest stride of {stride} px"
+    what = f"objects narrower than the model's smallest stride of {stride} px"
     if scale:
         zooms = (np.sort(scale) / sizes.clip(None, tile or 2**31)).min(axis=1)
         resized = sides * zooms[objects.images]
-        what += f" once {'tiles' if tile else 'images'} fit {max(scale)}x{min(scale)}"
+        what += f" after resizing {'tiles' if tile else 'images'} to {max(scale)}x{min(scale)}"
     lost = resized < stride
     notes = note(what, [data.images[index].file_name for index in objects.images[lost]])
     if not (scale and notes) or lost.mean() < 0.25:
         return notes, ""
-    # In tiles of this size, a usual one of them is two strides wide, unless that enlarges it.
+    # Choose tiles in which the median small object is two strides wide, without enlarging it.
     side = 32 * round(min(scale) * max(1, float(np.median(sides[lost])) / (2 * stride)) / 32)
     fix = "Raise --size"
     if side * 2 <= np.median(sizes[:, 1]) and side < (tile or 2**31):
         fix = f"Use --tile {side} in train, test and predict"
     return notes, (
-        f"{lost.mean():.0%} of the objects are too small to be found at this size, typically "
-        f"{np.median(resized[lost]):.0f} px. {fix}."
+        f"{lost.mean():.0%} of the objects are too small to be found at this size. Their typical "
+        f"width is {np.median(resized[lost]):.0f} px. {fix}."
     )
 
 
@@ -145,12 +145,12 @@ def _labelled_twice(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
         return notes
     uses = Counter(fact.digest for fact in facts)
     repeated = compress(data.images, (uses[fact.digest] > 1 for fact in facts))
-    what = "images that the sets hold more than once, each kept with its own labels"
+    what = "images that occur more than once in the data sets, each kept with its own labels"
     return notes + note(what, [image.file_name for image in repeated])
 
 
 def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts]) -> list[Note]:
-    """Images with a copy, or else a neighbouring frame, in an earlier split."""
+    """Report images that have a duplicate or a neighbouring video frame in an earlier split."""
     parts = [split.part for split in checked.values()]
     if len(parts) == 1 or parts == ["train", "val"]:  # The automatic split has its own notes.
         return []
@@ -159,14 +159,14 @@ def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts])
     links = find_links(names, [facts[p] for split in checked.values() for p in split.data.paths])
     copies = group(len(names), links.copies)
     first_of_group = np.unique(copies, return_index=True)[1]
-    # Of the pairs that an image is the later one of, only the first is reported.
+    # Report each image once, with the first match that it has in an earlier split.
     pairs = [("copies", twin, index) for index, twin in enumerate(first_of_group[copies].tolist())]
     pairs += [("neighbouring frames", min(pair), max(pair)) for pair in links.frames.tolist()]
     cases, reported = defaultdict(list), set()
     for kind, twin, index in pairs:
         if roles[twin] != roles[index] and index not in reported:
             reported.add(index)
-            what = f"images in {roles[index]} with {kind} in {roles[twin]}, which inflates scores"
+            what = f"images in {roles[index]} with {kind} in {roles[twin]}, so scores are too high"
             cases[what].append(" ~ ".join(dict.fromkeys([names[index], names[twin]])))
     return [finding for what, examples in cases.items() for finding in note(what, examples)]
 
@@ -179,4 +179,4 @@ def _class_notes(checked: Mapping[str, CheckedSplit]) -> list[Note]:
     spellings = Counter(name.casefold() for name in data.classes)
     alike = [repr(name) for name in data.classes if spellings[name.casefold()] > 1]
     notes = note("classes with no object in train", [repr(n) for n, count in counts if not count])
-    return notes + note("classes that differ only in letter case, kept apart", alike)
+    return notes + note("classes that differ only in letter case, kept as separate classes", alike)

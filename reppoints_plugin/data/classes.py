@@ -1,4 +1,4 @@
-"""Matching the classes of a data set, by name, with a model's."""
+"""Matches the classes of a data set with a model's classes, by name."""
 
 import re
 import unicodedata
@@ -33,7 +33,9 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
     notes = note("class names matched to another spelling", respelt)
     if unknown:  # All of them are named: this is data that the model never sees.
         notes.append(
-            Note("other classes, whose objects are left out", len(unknown), tuple(unknown))
+            Note(
+                "classes not in the model, whose objects are left out", len(unknown), tuple(unknown)
+            )
         )
     return replace(
         data,
@@ -45,13 +47,13 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
 
 
 def require_classes(owner: str | Path, wanted: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """The names that `--classes` gives, as they are spelt among the `classes` of `owner`."""
+    """The names from `--classes`, in the spelling that `owner` uses in its `classes`."""
     names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
     places = class_places(owner, names, classes)
     if not places or min(places) < 0:
         unknown = [name for name, place in zip(names, places, strict=True) if place < 0]
         raise UserError(
-            f"{owner} has no class {listing(unknown)}. Give --classes some of "
+            f"{owner} has no class {listing(unknown)}. For --classes, choose from "
             f"{listing(classes, 20)}."
         )
     return [classes[place] for place in places]
@@ -67,7 +69,7 @@ def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str])
     exact = {name: label for label, name in enumerate(wanted)}
     if len(exact) < len(wanted):
         twice = [name for name, count in Counter(wanted).items() if count > 1]
-        raise UserError(f"{path}: the model's classes hold {listing(twice)} twice. List each once.")
+        raise UserError(f"{path}: the model has the class {listing(twice)} twice. List it once.")
     alike = defaultdict(list)
     for name in wanted:
         alike[_loose(name)].append(name)
@@ -80,7 +82,7 @@ def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str])
             rivals = [other for other in names if _loose(other) == _loose(name)]
             raise UserError(
                 f"{path}: matching {listing(rivals)} to the classes {listing(candidates)} is "
-                "ambiguous, as they differ only in case, '_' or '-'. Spell each class one way."
+                "ambiguous. They differ only in case, '_' or '-'. Use one spelling for each class."
             )
         labels.append(exact[candidates[0]] if candidates else -1)
     return labels

@@ -1,4 +1,4 @@
-"""From labels as a format states them to clean ones. Every change is counted in a note."""
+"""Cleans the labels that a format has read. Every change is counted in a note."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,18 +16,18 @@ from .paths import locate_images
 from .records import Id
 from .verify import sizes_of
 
-# Coordinates are stored rounded, so an honest box can end this many pixels outside its image.
+# Coordinates are stored rounded, so a correct box can end this many pixels outside its image.
 _ROUNDING = 0.05
 
 
 def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annotations:
-    """Merge equal class names, mend or drop boxes, and put everything in a fixed order.
+    """Merge equal class names, repair or drop boxes, and put everything in a fixed order.
 
-    With `locate`, the images are found too, and their real sizes stand in for missing ones.
+    With `locate`, also find the images, and read their sizes where the labels give none.
     """
     path = origin.ann_file
     if not stated.images:
-        raise UserError(f"{path}: it lists no images. Export the labels again.")
+        raise UserError(f"{path}: the labels list no images. Export them again.")
     ids_used = Counter(image.id for image in stated.images)
     if repeated := [str(key) for key, count in ids_used.items() if count > 1]:
         raise UserError(f"{path}: {listing(repeated)} is labelled twice. Keep one of each.")
@@ -41,14 +41,15 @@ def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annot
     sized = objects.boxes[(objects.boxes[:, :2] != objects.boxes[:, 2:]).all(axis=1)]
     if len(sized) and (np.abs(sized) < 2).all(axis=1).mean() >= 0.95:
         raise UserError(
-            f"{path}: the boxes look like 0-1 fractions of the image; the first has the corners "
-            f"{sized[0].round(4).tolist()}. Multiply them by the image's size."
+            f"{path}: the boxes look like 0-1 fractions of the image. The first box has the "
+            f"corners {sized[0].round(4).tolist()}. Multiply them by the image's size to get "
+            "pixels."
         )
     if oriented:
         objects = objects._replace(boxes=_least_rectangles(objects.boxes, stated.outlines))
         stated = stated._replace(notes=[n for n in stated.notes if not n.what.endswith(ROTATED)])
     paths = locate_images(origin.image_dir, [image.file_name for image in images]) if locate else []
-    objects, box_notes = mend_boxes(objects, _with_sizes(images, paths))
+    objects, box_notes = repair_boxes(objects, _with_sizes(images, paths))
 
     name_ranks = np.argsort(np.argsort(classes))
     keys = name_ranks[objects.labels], *objects.boxes.T, objects.images
@@ -56,7 +57,7 @@ def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annot
     for column in objects:
         column.flags.writeable = False  # Every caller shares them.
     uses = Counter(image.file_name for image in images)
-    notes += note("images labelled several times, kept apart", [n for n in uses if uses[n] > 1])
+    notes += note("images listed several times, all kept", [n for n in uses if uses[n] > 1])
     notes += note("images with no stated size", [i.file_name for i in images if i.size is None])
     notes = [*stated.notes, *notes, *box_notes]
     return Annotations(path, classes, ids, images, objects, tuple(notes), tuple(paths), (origin,))
@@ -70,7 +71,7 @@ def _with_sizes(images: Sequence[ImageEntry], paths: list[str]) -> Sequence[Imag
 
 
 def _least_rectangles(boxes: np.ndarray, outlines: dict[int, np.ndarray]) -> np.ndarray:
-    """Oriented boxes (N, 8): round its outline for a row that has one, or else the box itself."""
+    """Oriented boxes (N, 8): the smallest rectangle around each outline, or else the box itself."""
     corners = geometry.to_corners(boxes)
     for row, outline in outlines.items():
         reduced = outline if len(outline) == 8 else geometry.least_rectangle(outline.reshape(-1, 2))
@@ -98,7 +99,7 @@ def _merge_classes(
     return tuple(labels_by_name), tuple(ids), new_labels, note("names listed twice, merged", merged)
 
 
-def mend_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Objects, list[Note]]:
+def repair_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Objects, list[Note]]:
     """Order each box's corners, clip it to its image, and drop it if nothing is left.
 
     An oriented box is not clipped, as its part in the image is no rectangle.
@@ -121,7 +122,7 @@ def mend_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Objects,
         ("boxes of zero size dropped", empty),
         ("boxes outside their image dropped", ~kept & ~empty),
         ("boxes clipped to their image", clipped),
-        ("boxes with a negative width or height turned round", kept & (end < start).any(axis=1)),
+        ("boxes with a negative width or height corrected", kept & (end < start).any(axis=1)),
     ):
         notes += note(what, [images[index].file_name for index in objects.images[mask]])
     return objects._replace(boxes=boxes, areas=areas).take(kept), notes

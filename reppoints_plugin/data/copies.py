@@ -1,7 +1,8 @@
-"""Which images show the same thing: copies of one photo, and neighbouring frames of a video.
+"""Finds duplicates of a photo, and neighbouring frames of a video.
 
-Two thumbnails are compared by their edges, the steps between neighbouring pixels. Their difference
-is 1 minus the cosine of these: 0 for copies, also at another brightness, and near 1 by chance.
+Two thumbnails are compared by their edges, which are the differences between neighbouring pixels.
+The thumbnails' difference is 1 minus the cosine similarity of their edges. It is 0 for duplicates,
+even at another brightness, and near 1 for unrelated images.
 """
 
 import os
@@ -14,7 +15,7 @@ import numpy as np
 from .paths import stem_of
 from .verify import THUMBNAIL, ImageFacts
 
-SKETCH = 16  # numbers that stand for a thumbnail's edges in a search
+SKETCH = 16  # the length of the short vector that represents a thumbnail in the search
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z].*", re.IGNORECASE)
 _LABEL_STUDIO = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")  # put before each upload's name; not a date
 # The largest differences of copies, of frames under any names, and of frames in a numbered series.
@@ -44,7 +45,7 @@ def find_links(names: Sequence[str], facts: Sequence[ImageFacts | None]) -> Link
     grey, contrast = appearances(facts)
     tree, copies, frames = KDTree(sketches(grey)), [identical], []
     for index, turned in enumerate(orientations(grey)):
-        # A distance is the root of twice the difference. The rest is a margin for the sketch.
+        # The distance is sqrt(2 * difference). The factor 1.5 allows for the projection's error.
         reach = 1.5 * np.sqrt(2 * (_COPY if index else _FRAME))
         near = tree.query(sketches(turned), 2 * _NEIGHBOURS, eps=3, distance_upper_bound=reach)[1]
         pairs = np.column_stack([np.indices(near.shape)[0].ravel(), near.ravel()])
@@ -56,7 +57,7 @@ def find_links(names: Sequence[str], facts: Sequence[ImageFacts | None]) -> Link
 
     pairs = _numbered_neighbours(names)
     numbered = pairs[_compare(grey, grey, contrast, pairs)[1] < _NUMBERED_FRAME]
-    # Names do not join two videos: frame_7_night is no variant of frame_7.
+    # Names must not join two videos. For example, frame_7_night is not a variant of frame_7.
     variants = _named_after_another(names)
     variants = variants[~np.isin(variants, numbered).all(axis=1)]
     return Links(identical, np.concatenate(copies), variants, np.concatenate([numbered, *frames]))
@@ -86,7 +87,7 @@ def orientations(grey: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def sketches(grey: np.ndarray) -> np.ndarray:
-    """(N, SKETCH) random sums of the edges, which are about as far apart as the edges are."""
+    """(N, SKETCH) random projections of the edges, which roughly keep their distances."""
     # RandomState's stream never changes, which the marks in checkpoints rely on.
     weights = np.random.RandomState(0).standard_normal((2 * THUMBNAIL * (THUMBNAIL - 1), SKETCH))
     weights = (weights / np.sqrt(SKETCH)).astype(np.float32)
@@ -104,7 +105,7 @@ def _edges(grey: np.ndarray) -> np.ndarray:
 def _compare(
     first: np.ndarray, second: np.ndarray, contrast: np.ndarray, pairs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each pair is of copies, and its difference as frames: infinite for other colours."""
+    """For each pair, whether it is a duplicate, and its difference. Other colours give infinity."""
     are_copies, differences = [], []
     for block in _blocks(pairs):
         both = np.stack([first[block[:, 0]], second[block[:, 1]]]).astype(np.float32)
@@ -138,7 +139,7 @@ def _numbered_neighbours(names: Sequence[str]) -> np.ndarray:
 
 
 def _named_after_another(names: Sequence[str]) -> np.ndarray:
-    """Link each image to one whose numbered name it has, with words after or before it."""
+    """Link images such as IMG_7_crop or aug_IMG_7 to the numbered image IMG_7."""
     stems = list(map(photo_name, names))
     numbered = (i for i, stem in enumerate(stems) if re.search(r"\d", stem))
     originals = {stems[index]: index for index in sorted(numbered, key=lambda i: -len(names[i]))}

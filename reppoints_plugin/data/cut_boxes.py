@@ -12,11 +12,11 @@ from torch import Tensor
 from .. import geometry
 from ..errors import UserError
 
-MIN_VISIBLE = 0.25  # the share of a cut object from which it is still learned
+MIN_VISIBLE = 0.25  # A cropped object is ignored if a smaller fraction of it is visible.
 
 
 class CutBoxes(BaseBoxes):
-    """A tile, a zoom and a mosaic may each cut the same object, so their shares are multiplied."""
+    """A tile, a zoom and a mosaic may each crop an object, so the visible fractions multiply."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -36,13 +36,13 @@ class CutBoxes(BaseBoxes):
         return torch.from_numpy(geometry.intersections(self.numpy(), image)).float()
 
     def cut_(self, shape: Sequence[int], areas_before: Tensor) -> None:
-        """Cut moved boxes to an image of (height, width), given their areas in the last image."""
+        """Clip boxes to an image of (height, width), given their areas before the transform."""
         self.visible = self.visible * (self.areas_within(shape) / areas_before)
         self.clip_(shape)
 
 
 class UprightBoxes(CutBoxes, HorizontalBoxes):
-    """mmdet's boxes, with their visible shares."""
+    """mmdet's boxes, with their visible fractions."""
 
 
 @register_box("oriented")
@@ -104,7 +104,7 @@ class OrientedBoxes(CutBoxes):
 
 
 def cut_boxes(*parts: Any) -> CutBoxes:
-    """Copy and join tensors or mmdet's boxes, with the shares of those that have been cut."""
+    """Copy and join tensors or mmdet's boxes, and keep their visible fractions."""
     tensor = torch.cat([get_box_tensor(part) for part in parts])
     joined = (OrientedBoxes if tensor.shape[-1] == geometry.ORIENTED else UprightBoxes)(tensor)
     joined.visible = torch.cat([getattr(p, "visible", torch.ones(len(p))) for p in parts])

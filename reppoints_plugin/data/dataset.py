@@ -1,4 +1,4 @@
-"""mmdet's `CocoDataset` on our readers."""
+"""mmdet's `CocoDataset`, with our label readers."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ class CocoDataset(MMDetCocoDataset):
 
     Args:
         label_format, subset, more_labels, oriented: As for `read_named`.
-        part: 'train' or 'val', for that side of the automatic split.
+        part: 'train' or 'val', for that part of the automatic split.
         held_out: The list of that split's validation images, once a run has decided it.
         split: The labels, if the caller has already read them.
     """
@@ -104,16 +104,16 @@ class CocoDataset(MMDetCocoDataset):
                 dropped.append(os.path.basename(info["img_path"]))
         if not kept:
             raise UserError(
-                f"{self.ann_file}: no image is left by filter_cfg={self.filter_cfg}. "
-                "Lower its min_size."
+                f"{self.ann_file}: filter_cfg={self.filter_cfg} removes every image. Lower its "
+                "min_size."
             )
-        for finding in note(f"images not trained on, by filter_cfg={self.filter_cfg}", dropped):
+        for finding in note(f"images dropped by filter_cfg={self.filter_cfg}", dropped):
             print_log(f"{self.ann_file}: {finding}", logger="current", level=logging.WARNING)
         return kept
 
 
 def with_our_loader(pipeline: Sequence[Any]) -> list[Any]:
-    """mmcv's loader turns every image by its EXIF, also where the labels are on the raw image."""
+    """Swap in our image loader. mmcv's applies EXIF rotation even if the labels are unrotated."""
     return [
         {**step, "type": "reppoints_plugin.LoadImageFromFile"}
         if isinstance(step, dict) and step.get("type") in _MMCV_LOADER

@@ -1,4 +1,4 @@
-"""What `--data` names, as the formats see it: its files, its splits' names and its images."""
+"""The folder that `--data` names: its files, the names of its splits, and its images."""
 
 import os
 import re
@@ -12,7 +12,7 @@ SPELLINGS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
-    "eval": ("eval", "evaluation", "dev"),  # validation, where no file has that name
+    "eval": ("eval", "evaluation", "dev"),  # used for validation if there is no val split
 }
 _ROLES = {word: role for role, words in SPELLINGS.items() for word in words}
 # Where the images of a split's label file lie, seen from its folder or from one that holds it.
@@ -28,7 +28,7 @@ _SAMPLE = 40  # images that are looked for in each place
 
 
 def role_of(*names: str) -> str | None:
-    """The split that the names of a file and of its folders spell, nearest first.
+    """The split that a file's name or its folders' names indicate. Give the nearest name first.
 
     A folder called `train` counts before one that only has that word in its name.
     """
@@ -65,7 +65,7 @@ class Folder:
         return role_below(self.root, path, name)
 
     def name_of(self, path: str | Path) -> str:
-        """A path as messages give it: from the root on, which it need not lie in."""
+        """A path relative to the root, for messages. The path may be outside the root."""
         shared = Path(path).drive == self.root.drive
         return Path(os.path.relpath(path, self.root) if shared else path).as_posix()
 
@@ -78,7 +78,7 @@ class Folder:
     def image_dir(self, labels: Path, role: str | None, stems: Sequence[str], *names: str) -> Path:
         """The folder with the images of the label file `labels`.
 
-        It is the first usual place with the most of them, or else wherever they are below the root.
+        The usual place with the most of these images wins. If none has any, the root is searched.
 
         Args:
             role: The split that the labels belong to.

@@ -1,4 +1,4 @@
-"""The one image loader: 8-bit RGB as a viewer shows it, for training and prediction alike."""
+"""Loads images for training and prediction, as the 8-bit RGB that an image viewer shows."""
 
 import contextlib
 import re
@@ -42,7 +42,7 @@ class MissingImage(UserError):
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # (H, W, 3) RGB uint8, turned as EXIF says
+    pixels: np.ndarray  # (H, W, 3) RGB uint8, after EXIF rotation
     orientation: int  # EXIF's 1 to 8
 
     @property
@@ -68,19 +68,19 @@ def read_image(
 def labels_are_on_raw_image(
     name: str, size: tuple[int, int], orientation: int, stated_size: tuple[int, int] | None
 ) -> bool:
-    """Compare a stated size with `size`, the turned image's. Neither way round is an error."""
+    """Compare the labels' size with the rotated image's `size`. Refuse one that fits neither."""
     if stated_size is None or tuple(stated_size) == size:
         return False
     if orientation in _UNDO and tuple(stated_size) == size[::-1]:
         return True
     raise UserError(
         f"{name}: the image is {size[0]}x{size[1]}, but its labels are for "
-        f"{stated_size[0]}x{stated_size[1]}. Use the image that was labelled, or export again."
+        f"{stated_size[0]}x{stated_size[1]}. Use the labelled image, or export the labels again."
     )
 
 
 def decode_image(source: str | Path | Image.Image, frame: int = 0, smooth: bool = True) -> Decoded:
-    """Decode a whole image, so that a damaged file is found. `smooth` is `_eight_bit`'s."""
+    """Decode a whole image, so that a damaged file is found. See `_eight_bit` for `smooth`."""
     name = _name(source)
     with _explaining(name):
         if isinstance(source, Image.Image):
@@ -121,7 +121,7 @@ def _opened(path: str) -> Iterator[Image.Image | None]:
 
 @contextlib.contextmanager
 def _explaining(name: str) -> Iterator[None]:
-    """Turn the errors of reading the image `name` into ours."""
+    """Turn any error in reading the image `name` into a `UserError`."""
     try:
         yield
     except (UserError, MemoryError):
@@ -132,15 +132,17 @@ def _explaining(name: str) -> Iterator[None]:
             "Scale it down, or cut it into tiles."
         ) from None
     except FileNotFoundError:
-        raise MissingImage(f"{name}: no such image. Restore it, or correct its name.") from None
+        raise MissingImage(
+            f"{name}: there is no such image. Restore it, or fix its name."
+        ) from None
     except UnidentifiedImageError:
         fix = "Save it as JPEG or PNG"
         if name.lower().endswith(_HEIF_SUFFIXES) and "HEIF" not in Image.OPEN:
             fix = "To read HEIC, run `pip install pillow-heif`"
-        raise UserError(f"{name}: not a readable image. {fix}.") from None
+        raise UserError(f"{name}: this is not a readable image. {fix}.") from None
     except Exception as error:  # On a damaged file, Pillow's decoders raise errors of every kind.
         cause = getattr(error, "strerror", None) or error
-        raise UserError(f"{name}: cannot be read: {cause}. Replace or remove it.") from None
+        raise UserError(f"{name} cannot be read: {cause}. Replace or remove it.") from None
 
 
 def _name(source: str | Path | Image.Image) -> str:
@@ -167,7 +169,7 @@ def _decode(image: Image.Image, name: str, smooth: bool) -> Decoded:
         pixels = np.repeat(_eight_bit(np.asarray(image), smooth)[..., None], 3, axis=2)
     else:
         pixels = _on_white(image)
-    # Asked again, because Pillow turns a TIFF as it loads it, and then drops the tag.
+    # Read the orientation again, because Pillow rotates a TIFF as it loads it, and drops the tag.
     return Decoded(_turn(pixels, _orientation(image)), orientation)
 
 
@@ -205,13 +207,13 @@ def _deep_colour(path: str, smooth: bool) -> np.ndarray:
 
 
 def _eight_bit(values: np.ndarray, smooth: bool) -> np.ndarray:
-    """Scale from the usual range that holds the values, or else from their own.
+    """Scale to 8 bits from a standard range, such as 12 bits, or else from the values' own range.
 
     No-data values are black, and a few stray pixels do not move the range.
 
     Args:
-        smooth: Go from one range to the next steadily, so that similar frames stay similar.
-            The hashes of pixels that checkpoints store are defined without this.
+        smooth: Blend between ranges, so that similar frames keep a similar brightness. The pixel
+            hashes in checkpoints are computed without this.
     """
     is_float = values.dtype.kind == "f"
     valid = ~np.isin(values, _NO_DATA) & (np.abs(values) < np.float64(1e30))
@@ -228,14 +230,14 @@ def _eight_bit(values: np.ndarray, smooth: bool) -> np.ndarray:
     white, misfit = _usual_range(low, high, is_float, smooth)
     if not (is_float or misfit):
         return (filled * 256 // white).clip(0, 255).astype(np.uint8)
-    # Values that miss the usual range by a quarter of it use their own. Nearer ones use a mix.
+    # Values over 25% outside the standard range use their own range. Nearer ones use a blend.
     own = min(4 * misfit, 1) if smooth else float(misfit > 0)
     black, white = own * low, own * high + (1 - own) * white
     return ((filled - black) * (255 / (white - black or 1))).clip(0, 255).round().astype(np.uint8)
 
 
 def _usual_range(low: float, high: float, is_float: bool, smooth: bool) -> tuple[float, float]:
-    """The top of the nearest usual range from 0, and by what share of it the values miss it."""
+    """The top of the nearest standard range, and the fraction by which the values exceed it."""
     if is_float and high < 16:
         return 1, max(0, -low - 0.05, high - 1.05)
     if is_float:

@@ -35,7 +35,7 @@ def read_labels(
     """
     path, images = Path(ann_file).absolute(), Path(image_dir).absolute() if image_dir else None
     if not os.path.exists(path):
-        raise UserError(f"{path}: No such file or directory. Check the labels' path.")
+        raise UserError(f"{path}: there is no such file or folder. Check the path of the labels.")
     if label_format is None and not path.is_dir() and path.suffix.lower() not in _NOT_COCO:
         label_format = "coco"
     formats = format_names(path, label_format)
@@ -60,7 +60,9 @@ def read_source(
 def format_names(path: Path, label_format: str | None) -> list[str]:
     """The formats to look for in `path`."""
     if label_format is not None and label_format not in FORMATS:
-        raise UserError(f"{path}: the label format {label_format!r} is not {listing([*FORMATS])}.")
+        raise UserError(
+            f"{path}: the label format must be one of {listing([*FORMATS])}, not {label_format!r}."
+        )
     return [label_format] if label_format else list(FORMATS)
 
 
@@ -76,8 +78,10 @@ def _recognise(
             if source.path == path and subset in (None, source.subset):
                 found[name] = source.image_dir
     if len(found) > 1:
-        raise UserError(f"{path}: it holds labels as {listing([*found])}. Set label_format to one.")
+        raise UserError(f"{path} has labels as {listing([*found])}. Choose one with label_format.")
     if not found:
         titles = ", ".join(FORMATS[name].TITLE for name in formats)
-        raise UserError(f"{path}: not the labels of one split in a known format ({titles}).")
+        raise UserError(
+            f"{path} does not hold the labels of one split in a known format ({titles})."
+        )
     return found.popitem()

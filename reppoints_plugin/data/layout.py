@@ -1,7 +1,7 @@
 """Turn what `--data` names into splits.
 
-Each format finds its label files, and the split that their names spell. This module picks one
-source for each split and one format, or refuses. Then it accounts for the files that are left.
+Each format finds its label files, and tells the split of each from its name. This module picks one
+format, and one source for each split. It refuses an ambiguous choice, and counts the unused files.
 """
 
 import os
@@ -60,10 +60,10 @@ def read_layout(
     """
     given = Path(root).expanduser().resolve()
     if not given.exists():
-        raise UserError(f"{given}: no such folder. Give the folder that holds images and labels.")
+        raise UserError(f"{given}: there is no such folder. Check the path of the data set.")
     image_dir = Path(images).expanduser().resolve() if images else None
     if image_dir and not image_dir.is_dir():
-        raise UserError(f"{image_dir}: no such folder. Give --images the folder of the images.")
+        raise UserError(f"{image_dir}: there is no such folder. Correct the path after --images.")
     folder, formats = Folder(given, image_dir), format_names(given, label_format)
 
     found = {name: own for name in formats if (own := FORMATS[name].find(folder))}
@@ -75,7 +75,7 @@ def read_layout(
 
 
 def _one_format(folder: Folder, found: dict[str, list[Found]], oriented: bool | None) -> _Reading:
-    """Of formats that hold the same boxes, the one with the most splits."""
+    """Read the format with the most splits. All formats must hold the same boxes."""
     if len(found) == 1:
         return _read_format(folder, *found.popitem(), oriented)
     places = (
@@ -86,14 +86,14 @@ def _one_format(folder: Folder, found: dict[str, list[Found]], oriented: bool | 
     fix = f"Choose one with --label-format {' or '.join(found)}."
     try:
         readings = [_read_format(folder, name, own, oriented) for name, own in found.items()]
-    except UserError as error:  # The format that can be read may be the older one.
+    except UserError as error:  # Do not fall back: the readable format may be out of date.
         raise UserError(f"{error}\n{holds}. {fix}") from None
 
     boxes = [_boxes_by_image(reading) for reading in readings]
     best = max(range(len(boxes)), key=lambda i: (bool(boxes[i]), len(readings[i].splits)))
     for other, own in zip(readings, boxes, strict=True):
         if own and (image := _first_difference(boxes[best], own)):
-            raise UserError(f"{holds}, and they first differ on {image}. {fix}")
+            raise UserError(f"{holds}. They give different boxes for {image}. {fix}")
         reason = "files with the same labels in another format" if own else "files with no boxes"
         readings[best].passed_over.update(dict.fromkeys(other.files, f"{reason}, not used"))
     return readings[best]
@@ -126,7 +126,7 @@ def _read_format(
         splits={role: read(source)[0] for role, source in sources.items() if role not in repeats},
         files=[file for source in sources.values() for file in read(source)[1]],
         passed_over={str(source.path): reason for source in unnamed if not source.subset},
-        notes=notes + note("splits that repeat train, not used", repeats),
+        notes=notes + note("splits with the same images as train, not used", repeats),
     )
 
 
@@ -139,8 +139,8 @@ def _one_source_each(
         by_role[role].append(source)
     if "val" not in by_role and "eval" in by_role:
         by_role["val"] = by_role.pop("eval")
-    # Labels whose name spells no split are the training set only if there is no other. Beside
-    # one, they may be the set before it was divided, or images that are still being labelled.
+    # Labels without a split in their name are the training set only if there is no other. Otherwise
+    # they may be the set from before it was split, or images that are still being labelled.
     if None in by_role and "train" not in by_role:
         unnamed = by_role.pop(None)
         others = [s for sources in by_role.values() for s in sources]
@@ -152,7 +152,7 @@ def _one_source_each(
             raise UserError(
                 f"{folder.root}: more than one file could be the {role} split: "
                 f"{listing([_title(folder, source) for source in sources])}. Keep one file for "
-                "each split, with train, val or test in its name, or give the path of one file."
+                "each split, with train, val or test in its name. Or give the path of one file."
             )
     return {r: by_role[r][0] for r in ("train", "val", "test") if r in by_role}, left_over
 
@@ -187,23 +187,21 @@ def _no_labels(folder: Folder, formats: list[str]) -> UserError:
     titles = ", ".join(FORMATS[name].TITLE for name in formats)
     if folder.given.is_file():
         return UserError(
-            f"{folder.given}: not a folder, or a file with the labels of a whole split "
-            f"({titles}). Give the folder that holds images and labels, unpacked."
+            f"{folder.given} is not a folder, and not the label file of a whole split ({titles}). "
+            "Give the folder that holds images and labels. Unpack an archive first."
         )
     if len(formats) == 1:
         return UserError(
-            f"{folder.root}: it holds no {titles} labels. Correct --label-format, or leave it out."
+            f"{folder.root} holds no {titles} labels. Correct or remove --label-format."
         )
     if folder.our_sets:
         return UserError(
             f"{folder.root}: its only labels are in {listing(folder.our_sets)}, which reppoints "
-            "wrote. To use those, give that folder itself."
+            "wrote. To use them, give that folder itself."
         )
     if files := [folder.name_of(file) for file in folder.ending(*LABEL_SUFFIXES)]:
         return UserError(
-            f"{folder.root}: no boxes for its images are in {listing(files, 3)}. Export the labels "
-            f"as one of: {titles}. If their images lie elsewhere, give --images DIR."
+            f"{folder.root}: no boxes for its images were found in {listing(files, 3)}. Export the "
+            f"labels as one of: {titles}. If the images are elsewhere, add --images DIR."
         )
-    return UserError(
-        f"{folder.root}: it holds no label file. Export the labels as one of: {titles}."
-    )
+    return UserError(f"{folder.root} holds no label file. Export the labels as one of: {titles}.")

@@ -1,4 +1,4 @@
-"""Marks: what a checkpoint stores to recognise its training images, without pixels or names."""
+"""Marks are image fingerprints, with which a checkpoint recognises its training images."""
 
 import hashlib
 import re
@@ -11,11 +11,11 @@ from .copies import SKETCH, appearances, orientations, photo_name, sketches
 from .verify import ImageFacts
 
 _SIZE = SKETCH + 3
-# In hexadecimal: a hash of the pixels, and then a byte for each number of `_descriptions`. In the
-# marks of format 1, which have no "+", 24 digits for `_are_old_copies` follow the hash.
+# A mark is hexadecimal: a hash of the pixels, "+", and one byte for each number of `_descriptions`.
+# In format 1, the hash is followed directly by 24 digits for `_are_old_copies`.
 _MARK = re.compile(rf"([0-9a-f]{{16}})(?:\+([0-9a-f]{{{2 * _SIZE}}})|([0-9a-f]{{24}}))")
 _COPY_DISTANCE = 20  # between the descriptions of an image and a resized or recompressed copy
-_COPY_BITS = 8  # of a signature's 64, how many a resized or recompressed copy may differ in
+_COPY_BITS = 8  # how many of a signature's 64 bits may differ in a resized or recompressed copy
 
 
 def marks_of(paths: Sequence[str], facts: Sequence[ImageFacts | None]) -> str:
@@ -57,7 +57,7 @@ def _descriptions(grey: np.ndarray, contrast: np.ndarray) -> np.ndarray:
 
 
 def _are_old_copies(marks: Sequence[str], paths: Sequence[str], grey: np.ndarray) -> np.ndarray:
-    """A mask of the images, given with their thumbnails, that are copies of a marked one.
+    """A mask of the images that are duplicates of one with a mark of format 1.
 
     Each mark is in hexadecimal: 8 digits of a hash of the name, then 16 of the signature.
     """
@@ -73,7 +73,7 @@ def _are_old_copies(marks: Sequence[str], paths: Sequence[str], grey: np.ndarray
 
 
 def _signature(grey: np.ndarray) -> int:
-    """The signs of 64 fixed random sums of the steps between neighbouring pixels."""
+    """The signs of 64 fixed random projections of the differences between neighbouring pixels."""
     steps = np.concatenate([np.diff(grey.astype(int), axis=axis).ravel() for axis in (0, 1)])
     weights = np.random.RandomState(0).standard_normal((len(steps), 64))
     return int.from_bytes(np.packbits(steps @ weights > 0).tobytes(), "big")

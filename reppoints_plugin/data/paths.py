@@ -17,7 +17,7 @@ from .notes import listing
 _NOT_DATA = ("__MACOSX", "work_dirs", "vis_data")
 # The commands whose files are never data, and those that write a whole data set.
 _RESULT_OWNERS = ("train", "test", "check", "predict")
-PREDICTED = "predict.labels"  # not "predict", so that no drawing replaces a copy or passes for one
+PREDICTED = "predict.labels"  # not "predict", so that copied images and drawings stay apart
 _SET_OWNERS = (PREDICTED, "demo")
 # Label Studio puts this before the name of an uploaded file.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
@@ -121,10 +121,10 @@ def _ending_like(name: str, index: ImageIndex, image_dir: str | Path) -> str:
 
 
 def only_image(labelled: str, images: Sequence[str]) -> str:
-    """The one of `images`, or "" if there is none. Several are refused."""
+    """Return the only item of `images`, or "" if there is none. Refuse several."""
     if len(images) > 1:
         raise UserError(
-            f"{labelled}: its image could be any of {listing(images)}. Give the right folder "
+            f"{labelled}: its image could be any of {listing(images)}. Give the correct folder "
             "with --images DIR, or move the other images away."
         )
     return images[0] if images else ""
@@ -135,7 +135,7 @@ def is_image(path: str) -> bool:
 
 
 def relative(path: str, root: str | Path) -> str:
-    """`path` from `root` on, if it lies there, with forward slashes."""
+    """`path` relative to `root` if it is inside it, with forward slashes."""
     return path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
 
 

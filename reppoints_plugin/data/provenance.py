@@ -1,4 +1,4 @@
-"""What a model trained on and what its run held out, so that it is scored on the right images."""
+"""Records a run's training and validation images, so that the right images are scored later."""
 
 import hashlib
 import os
@@ -58,7 +58,7 @@ class TrainedOn:
         return cls(len(rows), pixels, _hash(rows, 32), seen, held_out)
 
     def change_to(self, now: "TrainedOn") -> str:
-        """How the training set differs `now`. Empty if it does not, or if that is not known."""
+        """Describe how the training set `now` differs. Empty if no difference is known."""
         if self.fingerprint in ("", now.fingerprint):
             return ""
         if self.pixels == now.pixels:
@@ -66,7 +66,7 @@ class TrainedOn:
         return f"the training images changed ({self.images} then, {now.images} now)"
 
     def seen_in(self, labels: Annotations) -> list[str]:
-        """The names of the images that the weights trained on, or on a copy of."""
+        """The names of the training images in `labels`, and of duplicates of training images."""
         seen = is_marked(self.seen, labels.paths, facts_of(labels.paths))
         return [image.file_name for image in compress(labels.images, seen)]
 
@@ -87,20 +87,20 @@ class TrainedOn:
         return len(self.seen_in(labels)) >= half if self.seen else self._names(labels)
 
     def warning(self, labels: Annotations, part: str | None) -> str:
-        """Say if the weights trained on some of `labels`, or if that cannot be ruled out."""
+        """Warn if the model trained on some of these images, or may have done so."""
         if seen := self.seen_in(labels):
             return (
                 f"The model trained on {len(seen):,} of these {len(labels.images):,} images, or on "
-                f"copies of them ({listing(seen, 3)}), so its score on them is too high."
+                f"duplicates of them ({listing(seen, 3)}). So its score on them is too high."
             )
         if self.seen:
             return ""
         if not self._names(labels):
-            return "The model does not record its training images, so these may be among them."
+            return "The model does not record its training images, so it may have seen these."
         if self.split_by_name and part == "val":
             return (
-                "The model does not record its training images. These are the ones that its run "
-                f"held out, if no image of {labels.path} was added or removed since."
+                "The model does not record its training images. These are its validation images "
+                f"only if no image was added to or removed from {labels.path} since training."
             )
         return f"The model trained on {labels.path}, so this score is too high."
 

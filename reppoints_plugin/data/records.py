@@ -1,4 +1,4 @@
-"""Ids, numbers and flags as label files spell them."""
+"""Reads ids, numbers and flags, which label files write in many ways."""
 
 import math
 from typing import Any

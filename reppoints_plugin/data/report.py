@@ -1,4 +1,4 @@
-"""The outcome of checking a data set, as text."""
+"""The result of a data check, as text."""
 
 import io
 from collections.abc import Sequence
@@ -66,18 +66,18 @@ class Report:
             source = data.path.name if part else name
             if part:
                 lines.append(
-                    f"{source}: no validation set, so an automatic split holds out part of its "
-                    "images, the same in every run"
+                    f"{source}: there is no validation split, so an automatic split holds out some "
+                    "images for validation. They are the same in every run."
                 )
             if data.objects.crowd.all():
-                lines.append(f"{name}: no objects, so it cannot be scored")
+                lines.append(f"{name}: this split has no objects, so it cannot be scored.")
             lines += [f"{source}: {finding}" for finding in data.notes]
             lines += [f"{name}: {finding}" for finding in notes]
         lines += map(str, self.notes)
         if self.most_objects > COCO_DETECTIONS:
             lines.append(
-                f"up to {self.most_objects} objects in one image, over COCO's cap of "
-                f"{COCO_DETECTIONS}: with --data, the caps on detecting and scoring follow the data"
+                f"One image has {self.most_objects} objects, but COCO scores only "
+                f"{COCO_DETECTIONS} detections. With --data, this limit is raised for you."
             )
         # A file's name may hold a line break, or a terminal's control codes.
         return [_printable(line) for line in dict.fromkeys([*lines, self.advice]) if line]

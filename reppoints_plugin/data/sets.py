@@ -1,4 +1,4 @@
-"""A command's data, read once: several sets as one, the chosen classes, and the automatic split."""
+"""Reads a command's data once: joins several sets, selects classes and splits the images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,11 +26,11 @@ class Split:
     """The images and labels of one split. The checks, the dataset and the metric share it."""
 
     labels: Annotations
-    part: str | None = None  # 'train' or 'val', for a side of the automatic split
+    part: str | None = None  # 'train' or 'val', for a part of the automatic split
     held_out: str = ""  # that split's validation images, as `list_images` gives them
 
     def __deepcopy__(self, memo: Any) -> "Split":
-        return self  # It travels in configs, which mmengine copies often.
+        return self  # It is stored in configs, which mmengine copies often.
 
     @property
     def title(self) -> str:
@@ -55,9 +55,9 @@ def as_roots(data: Paths) -> list[Path]:
     given = [data] if isinstance(data, str | Path) else data
     roots = [Path(root).expanduser().resolve() for root in given]
     if not roots or len(set(roots)) < len(roots):
-        raise UserError(f"--data is [{listing(list(map(str, roots)))}]. Give each set once.")
+        raise UserError(f"--data must name each data set once: {listing(list(map(str, roots)))}.")
     for root in (root for root in roots if not root.exists()):
-        raise UserError(f"{root}: no such folder. Give the folder that holds images and labels.")
+        raise UserError(f"{root}: there is no such folder. Check the path of the data set.")
     return roots
 
 
@@ -81,7 +81,7 @@ def read_sets(
 
 
 def join(parts: Sequence[Annotations]) -> Annotations:
-    """Several sets' labels as one. Classes are matched by name, which also becomes their id."""
+    """Join the labels of several sets. Classes are matched by name, and the name becomes the id."""
     if len(parts) == 1:
         return parts[0]
     classes: list[str] = []
@@ -107,7 +107,7 @@ def join(parts: Sequence[Annotations]) -> Annotations:
 
 
 def chosen_classes(labels: Annotations, wanted: Sequence[str] | None) -> Sequence[str]:
-    """The classes that `--classes` names, as the labels spell them; without it, all of theirs."""
+    """The classes from `--classes`, in the labels' spelling. Without the flag, all classes."""
     return (
         labels.classes if wanted is None else require_classes(labels.path, wanted, labels.classes)
     )
@@ -119,11 +119,11 @@ def for_training(
     record: TrainedOn | None = None,
     resuming: bool = False,
 ) -> dict[str, Split]:
-    """The splits with a model's `classes`. With no validation split, the training one is divided.
+    """The splits with a model's `classes`. A missing validation split is taken from training.
 
     Args:
-        record: That of the checkpoint that training starts from.
-        resuming: Whether that checkpoint's own run goes on, and so keeps its split.
+        record: The training data's record from the checkpoint that training starts from.
+        resuming: Whether that checkpoint's run is resumed, and so keeps its split.
     """
     result = {role: Split(with_classes(labels, classes)) for role, labels in found.items()}
     if "train" not in found or "val" in found:
@@ -137,8 +137,8 @@ def for_scoring(
 ) -> tuple[str, Split]:
     """The split called `name`, or by default the test split, or else the validation split.
 
-    Labels with no validation split are scored whole, as 'all', unless they are those that the
-    model's run divided. Then its stored list of validation images is followed.
+    A set with no validation split is scored completely, under the name 'all'. But if the model's
+    run split this set, the run's stored validation images are scored.
     """
     if name is None and "test" in found:
         name = "test"
@@ -161,19 +161,19 @@ def for_scoring(
 
 
 def _stored_split(labels: Annotations, record: TrainedOn) -> dict[str, Split]:
-    """The split that the run of `record` made. Images that it never had are counted."""
+    """The split that the run of `record` made. A note counts the images that are new."""
     sides = automatic_split(labels, record.held_out_in(labels))
     train, val = sides["train"].labels, sides["val"].labels
     seen = set(record.seen_in(train))
     new = [image.file_name for image in train.images if record.seen and image.file_name not in seen]
-    notes = note("images that the run neither trained on nor held out, not in val", new)
+    notes = note("images that are new since the training run, not used for validation", new)
     return sides | {"val": replace(sides["val"], labels=replace(val, notes=(*val.notes, *notes)))}
 
 
 def automatic_split(
     labels: Annotations, mask: np.ndarray | None = None, record: TrainedOn | None = None
 ) -> dict[str, Split]:
-    """Both sides of the automatic split. `mask` has the validation images, if they are decided.
+    """Both parts of the automatic split. `mask` has the validation images, if they are known.
 
     A new split holds out no image that `record` has trained on.
     """
@@ -183,8 +183,8 @@ def automatic_split(
         mask, notes = splits.divide(labels, tuple(facts_of(labels.paths)), seen)
     elif mask.all() or not mask.any():
         raise UserError(
-            f"{labels.path}: these are not the images that the run divided into training and "
-            "validation. Give the run's own data, or start a new run with --weights."
+            f"{labels.path}: these are not the images that the run split into training and "
+            "validation. Give the run's original data, or start a new run with --weights."
         )
     labels = replace(labels, notes=(*labels.notes, *notes))
     train, val = labels.select(~mask), labels.select(mask)
@@ -206,7 +206,7 @@ def read_named(
 
 
 def side_of(labels: Annotations, part: str | None, held_out: str = "") -> Split:
-    """The side of the automatic split that a config names, or all of `labels` if it names none."""
+    """The part of the automatic split that a config names, or else all of `labels`."""
     if part not in (None, "train", "val"):
         raise UserError(f"{labels.path}: part={part!r} is unknown. Use 'train', 'val' or None.")
     if part is None:

@@ -88,13 +88,13 @@ def _single(rng: np.random.Generator) -> list[_Shape]:
     )[label]
     outline = geometry.rotate(outline, rng.uniform(0, 2 * math.pi))
     extent = np.ptp(outline, axis=0)
-    # Even on a log scale: small shapes are the more common, so that several fit in an image.
+    # The length is log-uniform. Small shapes are more common, so several fit in an image.
     length = math.exp(rng.uniform(math.log(32), math.log(80)))
     return [_Shape(label, _fit(outline, extent * length / extent.max()), rng.random())]
 
 
 def _long_shape(rng: np.random.Generator) -> list[_Shape]:
-    """A shape whose least rectangle is plain to see. A rectangle may also be a square."""
+    """A shape with an obvious rotated bounding box. A rectangle may also be a square."""
     label = int(rng.integers(len(ORIENTED_CLASSES)))
     arrow = np.array([[0, 0], [2, 0], [3, 1], [2, 2], [0, 2], [1, 1]])
     outline = (_polygon(64, start=math.pi / 64), _polygon(4, start=math.pi / 4), arrow)[label]

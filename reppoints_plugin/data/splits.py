@@ -1,7 +1,7 @@
 """The automatic split of labels that come without a validation set.
 
-Copies and neighbouring frames form a group. A hash of each group decides its split, so that images
-which are added to a set seldom move those that were there.
+Duplicates and neighbouring video frames form a group. A hash of each group decides its split, so
+adding images to a set rarely moves the old ones.
 """
 
 import hashlib
@@ -30,10 +30,10 @@ class TooFewImages(UserError):
 def divide(
     data: Annotations, facts: Sequence[ImageFacts | None], keep_in_train: frozenset[str]
 ) -> tuple[np.ndarray, list[Note]]:
-    """A mask of the images to validate on. Both sides have objects, and every class trains.
+    """A mask of the validation images. Both splits have objects, and training has every class.
 
     Args:
-        keep_in_train: The names of images that are not held out, unless no others can be.
+        keep_in_train: The names of images that go to validation only if no others can.
     """
     data.require_objects()
     names = [image.file_name for image in data.images]
@@ -43,21 +43,21 @@ def divide(
     ranks = _ranks_by_hash(names, facts, groups)
     notes = []
     if np.bincount(groups[labelled]).max() > (1 - _LEAST_SHARE) * labelled.sum():
-        # One video. Its end is as far from the rest as any frames can be.
+        # The set is one video. Its last frames differ most from the rest, so they are held out.
         groups = group(len(names), links.copies, links.variants)
-        if np.bincount(groups).max() > _MOST_SHARE * len(names):  # a fixed camera sees little move
+        if np.bincount(groups).max() > _MOST_SHARE * len(names):  # A fixed camera's frames match.
             groups = group(len(names), links.identical)
         ranks = _ranks_from_the_end(names, groups)
-        what = "frames of one unbroken video, whose end is held out and resembles the rest"
+        what = "frames of one video, whose end is the validation split and resembles the rest"
         notes += note(what, names)
 
     kept = np.unique(groups[[name in keep_in_train for name in names]])
     held_out = usual = _choose(data, groups, ranks, set())[groups]
     if not usual.any():
         raise TooFewImages(
-            f"{data.path}: the images with objects are too few to divide into training and "
-            "validation, as copies count once and every class must train. Label more images, or "
-            "add a validation set."
+            f"{data.path}: there are too few labelled images to split into training and "
+            "validation. Duplicates count as one image, and training needs every class. Label more "
+            "images, or add a validation split."
         )
     if len(kept) and (unseen := _choose(data, groups, ranks, set(kept))[groups]).any():
         held_out = unseen
@@ -68,23 +68,23 @@ def divide(
     ):
         notes += note(what, list(compress(names, mask)))
     if not _LEAST_SHARE <= (share := held_out.mean()) <= _MOST_SHARE:
-        cause = "there are few images, or few groups of duplicates and frames that are free to move"
+        cause = "there are too few images, or too many of them are duplicates or video frames"
         if share < _LEAST_SHARE <= usual.mean():
-            cause = "the checkpoint trained on the others"
-        what = f"images held out, which is {share:.0%} and not 10% to 30%, because {cause}"
+            cause = "the checkpoint trained on the other images"
+        what = f"validation images ({share:.0%} of the set, not 10% to 30%, because {cause})"
         notes += note(what, list(compress(names, held_out)))
     return held_out, notes
 
 
 def _age(name: str) -> tuple[int, str]:
-    """A sort key, by which a copy's name, or a higher number, comes later."""
+    """A sort key that puts an original's name before a copy's name or a higher number."""
     return len(name), name
 
 
 def _ranks_by_hash(
     names: list[str], facts: Sequence[ImageFacts | None], groups: np.ndarray
 ) -> np.ndarray:
-    """A number in 0-1 for each group, from its original: the image with the first, shortest name.
+    """A hash in 0-1 for each group, from the image with the shortest name in it.
 
     It is a hash of the pixels, so that renaming or copying a file changes nothing. Roboflow
     makes new pixels in each export, but keeps the name.
@@ -100,7 +100,7 @@ def _ranks_by_hash(
 
 
 def _ranks_from_the_end(names: list[str], groups: np.ndarray) -> np.ndarray:
-    """For each group, the share of the images that come after its first."""
+    """For each group, the fraction of the images that come after its first image."""
     ranks = np.empty(groups.max() + 1)
     backwards = sorted(range(len(names)), key=lambda index: series_key(names[index]), reverse=True)
     for position, index in enumerate(backwards):
@@ -112,7 +112,7 @@ def _choose(data: Annotations, groups: np.ndarray, ranks: np.ndarray, kept: set)
     """A mask of the groups to hold out, none of them in `kept`. It is empty if none can be."""
     objects = data.objects.take(~data.objects.crowd)
     owners, sizes = groups[objects.images], np.bincount(groups)
-    # The first image of each class trains. Later ones, which a growing set adds, cannot move it.
+    # The first image of each class stays in training. Images that are added later cannot move it.
     places = np.argsort(sorted(range(len(groups)), key=lambda i: _age(data.images[i].name)))
     by_place = np.argsort(places[objects.images], kind="stable")
     firsts = set(owners[by_place][np.unique(objects.labels[by_place], return_index=True)[1]])
@@ -126,7 +126,7 @@ def _choose(data: Annotations, groups: np.ndarray, ranks: np.ndarray, kept: set)
             held_out[number] = True
             count += sizes[number]
 
-    # In a small set, that may be too little. Add the smallest groups that every class can spare.
+    # A small set may need more. Add the smallest groups that leave every class in training.
     labelled = set(owners)
     spare = [number for number in free if number in labelled and not held_out[number]]
     for number in sorted(spare, key=lambda n: (max(count + sizes[n], most), n in firsts)):
@@ -140,7 +140,7 @@ def _choose(data: Annotations, groups: np.ndarray, ranks: np.ndarray, kept: set)
 
 
 def held_out_by_name(data: Annotations) -> np.ndarray:
-    """The split of runs whose checkpoints have format 1, by which they resume and are scored."""
+    """The split that runs of format 1 used. They still need it for resuming and scoring."""
     data.require_objects()
     with_objects = [data.images[index] for index in np.flatnonzero(data.image_counts())]
     if data.path.suffix.lower() == ".json":  # Those runs read no object from a mask.

@@ -14,16 +14,16 @@ from ..registry import DATA_SAMPLERS, DATASETS
 from .cut_boxes import MIN_VISIBLE, cut_boxes
 
 _BACKGROUND = 0.1  # tiles at random places, for each tile that holds objects
-_MIN_SIDE = 0.02  # the share of a large image's side from which an object is learned in the whole
+_MIN_SIDE = 0.02  # In the whole image, smaller objects are ignored. This is a fraction of its side.
 _OPEN_IMAGES = 8  # how many images are drawn from at a time, and kept decoded
 
 
 @DATASETS.register_module()
 class TileDataset(BaseDataset):
-    """Tiles of another dataset's images, which its pipeline then takes for images.
+    """Crops tiles from another dataset's images, and runs its pipeline on each tile.
 
-    Each image gives itself whole, a few tiles at random, and one tile for every square of `tile`
-    pixels that holds objects. That tile moves from epoch to epoch, around one of those objects.
+    Each image is used whole, as a few random tiles, and as one tile for each square of `tile`
+    pixels that holds objects. In each epoch, that tile is placed around a random one of them.
     """
 
     def __init__(self, dataset: dict, tile: int) -> None:
@@ -33,7 +33,7 @@ class TileDataset(BaseDataset):
         self._open: dict[int, dict[str, Any] | None] = {}  # the least recently used comes first
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        """List for each sample its image, and the boxes of which its tile is to hold one."""
+        """List the samples. Each names its image, and the boxes that its tile may be placed on."""
         samples = []
         for image in range(len(self.dataset)):
             info = self.dataset.get_data_info(image)
@@ -77,7 +77,7 @@ class TileDataset(BaseDataset):
         return loaded
 
     def _window(self, size: np.ndarray, around: list[list[float]] | None) -> np.ndarray:
-        """A random tile that holds one of the boxes or, if that is the larger, lies within it."""
+        """A random tile that contains one of the boxes. For a larger box, the tile is inside it."""
         box = np.array(around[np.random.randint(len(around))] if around else [0, 0, *size])
         low, high = np.sort([box[:2], box[2:] - self.tile], axis=0)
         corner = np.clip(np.rint(np.random.uniform(low, high)), 0, np.maximum(size - self.tile, 0))
@@ -85,7 +85,7 @@ class TileDataset(BaseDataset):
 
 
 def _cropped(loaded: dict[str, Any], window: np.ndarray, min_side: float = 0) -> dict[str, Any]:
-    """Make the loader's results those of `window`. What is hardly visible there is ignored."""
+    """Crop the loader's results to `window`. Objects that are hardly visible are ignored."""
     image = loaded["img"][window[1] : window[3], window[0] : window[2]].copy()
     height, width = shape = image.shape[:2]
     boxes = cut_boxes(

@@ -14,7 +14,7 @@ _MAX_ASPECT = 32
 
 
 def require_local_files(owner: str, backend_args: dict[str, Any] | None) -> None:
-    """Refuse mmengine's remote storage, which the readers here would pass over."""
+    """Refuse mmengine's remote storage, which our readers do not support."""
     if backend_args and backend_args.get("backend") not in ("local", "disk"):
         raise UserError(
             f"{owner} reads local files, but the config has backend_args={backend_args}. "

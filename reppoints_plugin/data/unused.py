@@ -1,4 +1,4 @@
-"""Account for the images and label files of a data set that no split uses."""
+"""Counts the images and label files that no split uses, each with its reason."""
 
 import os
 from collections import defaultdict
@@ -10,7 +10,7 @@ from .notes import EXAMPLES, Note
 from .paths import is_image, list_folder, stem_of, suffix_of, walk_files
 
 LABEL_SUFFIXES = (".csv", ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml")
-_OUR_SET = "files in a set that reppoints wrote, not used unless its folder is given as --data"
+_OUR_SET = "files of a data set that reppoints wrote, used only if --data names its folder"
 
 
 def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]) -> list[Note]:
@@ -18,7 +18,7 @@ def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]
 
     Args:
         used: The images and the label files of the splits.
-        reasons: For the files and folders of labels that were passed over, why.
+        reasons: Why each label file or folder was skipped.
     """
     real_folder = cache(os.path.realpath)
 
@@ -51,7 +51,7 @@ def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]
         elif known := reasons.get(file) or reasons.get(os.path.dirname(file)):
             reason = known
         elif stem_of(file) in stems:
-            reason = "files named like an image that has its labels elsewhere, not used"
+            reason = "second label files for an image that is already labelled, not used"
         elif _kind(path) in per_image:
             reason = "label files with no image in any split, not used"
         else:

@@ -25,7 +25,7 @@ _CACHE_ERRORS = (OSError, EOFError, pickle.PickleError, sqlite3.Error, diskcache
 
 
 class ImageFacts(NamedTuple):
-    width: int  # once turned as EXIF says
+    width: int  # after EXIF rotation
     height: int
     orientation: int
     digest: str  # of the pixels, so that a copy with other metadata has the same
@@ -34,7 +34,7 @@ class ImageFacts(NamedTuple):
 
 
 def verify_images(paths: Sequence[str]) -> dict[str, ImageFacts | UserError]:
-    """For each path, what the image is, or why it cannot be used."""
+    """For each path, the image's facts, or the reason why it cannot be used."""
     home = user_cache_path("reppoints", appauthor=False) / "images-3"
     # Of a run's processes, the first decodes, and the others then find its results.
     lock = hashlib.sha256(os.fsencode(min(paths, default=""))).hexdigest()[:3]

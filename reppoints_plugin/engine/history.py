@@ -14,7 +14,7 @@ _SCORES = {"AP": ("bbox_mAP", "mAP"), "AP50": ("bbox_mAP_50", "AP50"), "AP75": (
 
 
 def score_keys(keys: Iterable[str]) -> dict[str, str]:
-    """Which of a row's keys hold "AP", "AP50" and "AP75", as far as it has them."""
+    """Find the keys that hold "AP", "AP50" and "AP75". Missing scores are left out."""
     names = [(key.partition("/")[2] or key, key) for key in keys]
     found: dict[str, str] = {}
     for label, endings in _SCORES.items():
@@ -24,12 +24,12 @@ def score_keys(keys: Iterable[str]) -> dict[str, str]:
 
 
 def headline(row: Mapping[str, float]) -> Row:
-    """A row's "AP", "AP50" and "AP75", as far as it has them."""
+    """A row's "AP", "AP50" and "AP75". Missing scores are left out."""
     return {label: row[key] for label, key in score_keys(row).items()}
 
 
 def best_row(history: list[Row]) -> Row | None:
-    """The row with the highest AP; of equal ones, the latest."""
+    """The row with the highest AP. If several have it, the latest one wins."""
     scored = [row for row in reversed(history) if "AP" in headline(row)]
     return max(scored, key=lambda row: headline(row)["AP"], default=None)
 
@@ -61,7 +61,7 @@ class Losses:
         self.steps = 0
 
     def add(self, values: Mapping[str, Tensor]) -> None:
-        """Note one step. Stacking copies the values, which a CUDA graph's next run overwrites."""
+        """Record one step. Stacking copies the values, as a CUDA graph would overwrite them."""
         self._unread.append((list(values), torch.stack([v.detach() for v in values.values()])))
 
     def read(self) -> list[Row]:
@@ -76,5 +76,5 @@ class Losses:
         return steps
 
     def means(self) -> Row:
-        """Each loss's mean over the steps that were read, and finite."""
+        """The mean of each loss over the steps that were read, without NaN or infinite steps."""
         return {f"train/{name}": total / self.steps for name, total in self.totals.items()}

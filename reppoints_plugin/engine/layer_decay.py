@@ -10,7 +10,7 @@ from ..registry import OPTIM_WRAPPER_CONSTRUCTORS
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class LayerDecay(DefaultOptimWrapperConstructor):
-    """Adds `layer_decay` to `paramwise_cfg`: each block's rate as a share of the next one's."""
+    """Adds `layer_decay` to `paramwise_cfg`: a block's learning rate divided by the next one's."""
 
     def add_params(self, params: list[dict], module: nn.Module, *args: Any, **kwargs: Any) -> None:
         """Add a group for each parameter of `module`. mmengine calls this for each submodule."""

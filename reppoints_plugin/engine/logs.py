@@ -1,4 +1,4 @@
-"""A run's log: all of it in a file, only warnings on the screen, and nothing left open."""
+"""A run's log. A file gets all of it, and the screen gets only the warnings."""
 
 import logging
 from contextlib import suppress
@@ -18,7 +18,7 @@ from ..urls import without_secrets
 
 
 class _LogFile:
-    """A stream that appends in UTF-8, whatever the locale, and holds the file only meanwhile."""
+    """A stream that appends in UTF-8, and opens the file only for each write."""
 
     closed = False  # mmengine's MLflow backend asks this of each handler's stream.
 
@@ -37,14 +37,14 @@ def _hide_secrets(record: logging.LogRecord) -> bool:
 
 
 class InfoHook(RuntimeInfoHook):
-    """mmengine's hook, less its wait for every step's losses: the training loop logs those."""
+    """mmengine's hook, but it does not wait for each step's losses. Our loop logs those."""
 
     def after_train_iter(self, runner: Any, batch_idx: int, **_: Any) -> None:
         """Read nothing."""
 
 
 def make_logger(name: str, path: Path, level: int | str) -> MMLogger:
-    """Give a logger that mmengine takes as the current one, until `release`."""
+    """Create a logger, which is mmengine's current one until `release`."""
     logger = MMLogger.get_instance(name, log_level=level)
     logger.addFilter(_hide_secrets)
     (screen,) = logger.handlers
@@ -73,7 +73,7 @@ def hiding_secrets(visualizer: Visualizer) -> Any:
 
 
 def make_current(runner: Any) -> None:
-    """Have mmengine find a runner's logger, message hub and visualiser."""
+    """Make a runner's logger, message hub and visualiser mmengine's current ones."""
     for instances, own in _shared(runner):
         instances[own.instance_name] = own
         instances.move_to_end(own.instance_name)
@@ -83,7 +83,7 @@ def make_current(runner: Any) -> None:
 
 
 def release(runner: Any) -> None:
-    """Have mmengine find those that it found before the runner was built."""
+    """Restore the logger, message hub and visualiser that were current before this runner."""
     for instances, own in _shared(runner):
         instances.pop(own.instance_name, None)
     if hasattr(runner, "visualizer"):
@@ -91,7 +91,7 @@ def release(runner: Any) -> None:
 
 
 def _shared(runner: Any) -> list[tuple[Any, Any]]:
-    """Those of the three that are built, each with a table in which mmengine lists it."""
+    """The runner's logger, message hub and visualiser, each with mmengine's table of them."""
     names = ("logger", "message_hub", "visualizer")
     built = [getattr(runner, name) for name in names if hasattr(runner, name)]
     tables = [(own._instance_dict, own) for own in built]

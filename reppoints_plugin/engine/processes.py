@@ -1,4 +1,4 @@
-"""The device of this process, and its place among several. mmengine joins only GPUs."""
+"""Starts and ends distributed runs on GPUs or CPUs. mmengine supports only GPUs."""
 
 import atexit
 import gc
@@ -28,7 +28,7 @@ _VARIABLES = {
 
 
 def join(config: Config) -> torch.device:
-    """Join the launcher's other processes, unless that is done, and give this one's device."""
+    """Join the launcher's process group if that is needed, and return this process's device."""
     launcher, name = config.get("launcher", "none"), config.get("device")
     if launcher == "none":
         return pick_device(name)
@@ -41,7 +41,7 @@ def join(config: Config) -> torch.device:
     if not dist.is_distributed():
         settings = config.get("env_cfg", {}).get("dist_cfg", {})
         rank, count = (int(_variable(key, launcher)) for key in _VARIABLES[launcher])
-        if launcher != "slurm":  # which names its nodes
+        if launcher != "slurm":  # With Slurm, the address comes from its list of nodes.
             _variable("MASTER_ADDR", launcher)
         if on_gpus:
             dist.init_dist(launcher, **settings)
@@ -67,8 +67,8 @@ def _leave() -> None:
 def _variable(key: str, launcher: str) -> str:
     if key not in os.environ:
         raise UserError(
-            f"--launcher {launcher} needs the variable {key}, which is not set. Start the command "
-            "with torchrun, srun or mpirun, or leave --launcher out."
+            f"--launcher {launcher} needs the environment variable {key}, which is not set. Start "
+            "the command with torchrun, srun or mpirun, or remove --launcher."
         )
     return os.environ[key]
 

@@ -1,4 +1,4 @@
-"""What a run saves, and continuing from it as if the run had never stopped."""
+"""Saves a run's state, and resumes from it as if the run had never stopped."""
 
 import filecmp
 import os
@@ -24,7 +24,7 @@ from .run_folder import BEST, LAST, OWNER
 
 
 def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
-    """What a run's checkpoints record of its release and data, if it starts from `checkpoint`."""
+    """The record of the release and the data for a run that starts from `checkpoint`."""
     earlier = checkpoint.trained_on if checkpoint else TrainedOn()
     record, release = TrainedOn.of(runner.train_dataloader.dataset, earlier.seen), __version__
     if checkpoint and runner._resume:  # a run keeps these, however often it is resumed
@@ -37,7 +37,7 @@ def provenance(runner: Any, checkpoint: Checkpoint | None) -> dict[str, Any]:
 def snapshot(runner: Any, position: dict, optimizer: bool, schedulers: bool) -> dict[str, Any]:
     """The content of a checkpoint: tensors and plain data only. `position` has epoch and iter."""
     loop, steps = runner.train_loop, len(runner.train_dataloader)
-    # Weights that are saved before their validation take the last one's, as the nearest there is.
+    # Weights that are not validated yet get the score threshold of the last validation.
     scored = [row for row in runner.history if "coco/bbox_mAP" in row] or [{}]
     score_thr = scored[-1].get("coco/score_thr")
     settings = replace(runner.settings, classes=runner.classes, score_thr=score_thr)
@@ -72,16 +72,16 @@ def restore(runner: Any, checkpoint: Checkpoint) -> None:
     content, meta, loop = checkpoint.content, checkpoint.meta, runner.train_loop
     if "optimizer" not in content:
         raise UserError(
-            f"{checkpoint.path}: has weights only, so it cannot resume. Resume from last.pth, or "
-            f"start a new run from this one with `--weights {checkpoint.path}`."
+            f"{checkpoint.path}: this file has weights only, so training cannot resume from it. "
+            f"Resume from last.pth, or start a new run with `--weights {checkpoint.path}`."
         )
     changes = [_changes(runner, checkpoint) if runner.rank == 0 else ""]
     dist.broadcast_object_list(changes)  # only the first process looks at the images
     if changes[0]:
         raise UserError(
-            f"{checkpoint.path}: cannot resume, because {changes[0]}. Repeat the run's own "
-            "command with --resume, or start a new run from its weights with "
-            f"`--weights {checkpoint.path}` and another --work-dir."
+            f"{checkpoint.path}: training cannot resume, because {changes[0]}. Repeat the run's "
+            "original command with --resume. Or start a new run with `--weights "
+            f"{checkpoint.path}` and another --work-dir."
         )
     runner.call_hook("after_load_checkpoint", checkpoint=content)
     load_exactly(runner.detector, checkpoint, runner.cfg)
@@ -104,18 +104,20 @@ def restore(runner: Any, checkpoint: Checkpoint) -> None:
     if checkpoint.config:  # for resolved_config.py, also if the command now leaves them out
         runner.cfg.fine_tune_from = _first_weights(checkpoint.config)
     if runner.rank == 0 and checkpoint.path.resolve().parent != runner.folder.resolve():
-        _bring_along(runner, checkpoint.path)
+        _copy_checkpoints(runner, checkpoint.path)
 
 
-def _bring_along(runner: Any, source: Path) -> None:
-    """Start a new folder with both checkpoints, which no later epoch may have cause to write."""
+def _copy_checkpoints(runner: Any, source: Path) -> None:
+    """Copy last.pth and best.pth into a new folder, as later epochs may never write them."""
     path = source.with_name(BEST)
     best = read_checkpoint(path) if path.is_file() else None
     runner.save(LAST)
     if best and best.meta.get("history", [])[-1:] == [runner.best]:
         write_checkpoint(runner.folder / BEST, best.content, OWNER)
     elif runner.best:
-        runner.say(f"The best weights so far, of epoch {runner.best['epoch']}, are not in {path}.")
+        runner.say(
+            f"The best weights are from epoch {runner.best['epoch']}, but {path} lacks them."
+        )
 
 
 def _first_weights(config: Any) -> str | None:
@@ -124,7 +126,7 @@ def _first_weights(config: Any) -> str | None:
 
 
 def _changes(runner: Any, checkpoint: Checkpoint) -> str:
-    """What the saved state would silently override, or would not fit."""
+    """Describe each setting that differs between the checkpoint and this run."""
     meta, steps = checkpoint.meta, len(runner.train_dataloader)
     groups = (
         checkpoint.content["optimizer"]["param_groups"],
@@ -137,7 +139,7 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
             steps,
         ),
         "the number of parameter groups": map(len, groups),
-        "the learning rate, after scaling,": map(_highest_rate, groups),
+        "the scaled learning rate": map(_highest_rate, groups),
     }
     changes = [_data_change(runner, checkpoint)]
     if checkpoint.config is not None:  # a checkpoint of mmengine's has none that is safe to read
@@ -156,7 +158,7 @@ def _changes(runner: Any, checkpoint: Checkpoint) -> str:
 
 def _data_change(runner: Any, checkpoint: Checkpoint) -> str:
     before, now = checkpoint.trained_on, TrainedOn.read(runner.provenance["trained_on"])
-    if os.path.isfile(before.label_file):  # all that the record has, so it is compared
+    if os.path.isfile(before.label_file):  # An old record has only this path.
         new = ann_file_of(coco_datasets(runner.cfg, "train")[0])
         if not (new.is_file() and filecmp.cmp(before.label_file, new, shallow=False)):
             return f"the training labels changed from {before.label_file} to {new}"

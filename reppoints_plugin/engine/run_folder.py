@@ -25,8 +25,8 @@ def refuse_overwrite(folder: Path, resume_from: Path | None) -> None:
         return
     if any((folder / name).exists() for name in (LAST, BEST, "last_checkpoint")):
         resumable = resume_source(folder, True, None)
-        advice = "Continue that one with --resume, or choose" if resumable else "Choose"
-        raise UserError(f"{folder}: already holds a run. {advice} another --work-dir.")
+        advice = "Continue that run with --resume, or choose" if resumable else "Choose"
+        raise UserError(f"{folder}: this folder already holds a run. {advice} another --work-dir.")
 
 
 def resume_source(folder: Path, resume: bool, load_from: str | None) -> Path | None:
@@ -43,7 +43,7 @@ def resume_source(folder: Path, resume: bool, load_from: str | None) -> Path | N
 
 @contextmanager
 def occupied(folder: Path, resume_from: Path | None = None) -> Iterator[None]:
-    """Keep other runs out of `folder`, and refuse one where a run would replace foreign files.
+    """Lock `folder` against other runs, and check that the run replaces no foreign file.
 
     The system frees the lock however the process ends.
     """
@@ -63,7 +63,7 @@ def occupied(folder: Path, resume_from: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def explaining_errors(folder: Path) -> Iterator[None]:
-    """Report a folder that cannot be made or written. mmengine does both by itself."""
+    """Explain errors in creating or writing the folder, which mmengine does without our code."""
     try:
         yield
     except OSError as error:
@@ -77,8 +77,8 @@ def explaining_errors(folder: Path) -> Iterator[None]:
         if not here:
             raise
         raise UserError(
-            f"{folder}: cannot be used as a folder to write in ({error.strerror}). Choose another "
-            "--work-dir."
+            f"{folder}: this path cannot be used as a folder for the output ({error.strerror}). "
+            "Choose another --work-dir."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""mmengine's runner, made quiet, resumable and safe with checkpoints.
+"""mmengine's runner, with less screen output, exact resuming and safe checkpoints.
 
 Shipped configs name it as their `runner_type`, so mmdet's own scripts use it too.
 """
@@ -110,7 +110,7 @@ class Runner(MMEngineRunner):
 
     @cached_property
     def config_text(self) -> str:
-        """The resolved config as Python, without what belongs to this one launch."""
+        """The resolved config as Python, without the settings of this launch, such as `device`."""
         launch = ("device", "fine_tune_from", "launcher", "resume", "work_dir")
         settings = {k: v for k, v in self.cfg._cfg_dict.items() if k not in launch}
         if self.cfg.get("resume"):
@@ -123,8 +123,8 @@ class Runner(MMEngineRunner):
             source = run_folder.resume_source(self.folder, self._resume, self._load_from)
             if all(processes.anywhere(source is None, source is not None)):
                 raise UserError(
-                    f"{self.folder}: only some machines have a last.pth there to resume. Copy the "
-                    "first machine's to the others."
+                    f"{self.folder}: only some machines have last.pth in this folder. Copy it from "
+                    "the first machine to the others."
                 )
             run_folder.refuse_overwrite(self.folder, source)
             if self.rank == 0:
@@ -152,7 +152,7 @@ class Runner(MMEngineRunner):
 
     @dist.master_only
     def say(self, text: str) -> None:
-        """Tell the user, and the log."""
+        """Print `text`, and write it to the log."""
         print(text, flush=True)
         self.logger.info(text)
 
@@ -163,7 +163,7 @@ class Runner(MMEngineRunner):
 
     @contextmanager
     def _running(self) -> Iterator[ExitStack]:
-        """Make this run the process's current one, and leave no worker or log behind."""
+        """Make this run the current one. Stop its workers and close its log at the end."""
         with run_folder.explaining_errors(self.folder), ExitStack() as stack:
             logs.make_current(self)
             stack.callback(logs.release, self)
@@ -177,7 +177,7 @@ class Runner(MMEngineRunner):
             if isinstance(loop, TrainLoop | ValLoop):
                 loop.reader.close()
 
-    # mmengine calls the methods below. The first five are its own, but report a refused setting.
+    # mmengine calls the methods below. The first five only add a message for an invalid setting.
 
     build_model = building("model")(MMEngineRunner.build_model)
     build_dataloader = staticmethod(building("dataloader")(MMEngineRunner.build_dataloader))
@@ -186,7 +186,7 @@ class Runner(MMEngineRunner):
     register_hook = building("hook")(MMEngineRunner.register_hook)
 
     def build_logger(self, log_level: int | str = "INFO", *_: Any, **__: Any) -> MMLogger:
-        """Keep all but warnings off the screen."""
+        """Build a logger that prints only warnings to the screen."""
         path = Path(self.log_dir, f"{self.timestamp}.log")
         return logs.make_logger(self.experiment_name, path, log_level)
 
@@ -215,7 +215,7 @@ class Runner(MMEngineRunner):
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         """Fit the learning rate to the batch size, and the warm-up to the run's length."""
         if steps := shorten_warm_up(self.param_schedulers, self.max_iters):
-            self.say(f"The run has {self.max_iters} steps, so the warm-up is cut to {steps}.")
+            self.say(f"The warm-up is cut to {steps} steps, as the run has only {self.max_iters}.")
         batch = self.world_size * self.train_dataloader.batch_sampler.batch_size
         if notice := optim.fit_rate(
             optim_wrapper, self.param_schedulers, auto_scale_lr or {}, batch
@@ -223,7 +223,7 @@ class Runner(MMEngineRunner):
             self.say(notice)
 
     def dump_config(self) -> None:
-        """Do nothing: the config is written once it is known that the folder is this run's."""
+        """Do nothing. The config is written later, after the folder has been checked."""
 
     def _init_model_weights(self) -> None:
         if self._load_from:  # the checkpoint has the backbone, so nothing is downloaded
@@ -231,7 +231,7 @@ class Runner(MMEngineRunner):
         super()._init_model_weights()
 
     def _maybe_compile(self, target: str) -> None:
-        """Compile within the model. mmengine would trace the optimiser too, and fail on it."""
+        """Compile only the model. mmengine would also trace the optimiser, and fail there."""
         setting = self.cfg.get("compile")
         if setting not in (None, False):
             compile_model(self.detector, **({} if setting is True else setting))
@@ -289,14 +289,16 @@ def _own_parts(
     if isinstance(loop := own.get("train_cfg"), dict):
         require_epochs(loop)
         if loop.get("val_interval", 1) < 1:
-            raise UserError("train_cfg.val_interval counts epochs. Give 1 or more.")
+            raise UserError("train_cfg.val_interval is a number of epochs. Set it to 1 or more.")
         own["train_cfg"] = {k: v for k, v in loop.items() if k != "by_epoch"} | dict(type=TrainLoop)
     for key, kind in (("val_cfg", ValLoop), ("test_cfg", TestLoop)):
         loop = own.get(key)
         if isinstance(loop, dict) and ("type" not in loop or is_type(loop, kind.__name__)):
             own[key] = dict(loop, type=kind)
         elif loop and settings.tile:
-            raise UserError(f"Tiles need our own loop, but {key} has {loop['type']}. Remove it.")
+            raise UserError(
+                f"Tiles need the default loop. Remove the type {loop['type']} from {key}."
+            )
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         own[key] = loader_for_device(own.get(key), device)
     hooks = own.get("default_hooks") or {}

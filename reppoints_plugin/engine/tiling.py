@@ -1,4 +1,4 @@
-"""Making a run's training loader give tiles."""
+"""Makes a run's training loader yield tiles."""
 
 from typing import Any
 

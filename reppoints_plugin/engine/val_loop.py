@@ -1,4 +1,4 @@
-"""Validation, in batches that change no image's result."""
+"""Validation in batches. Each image gets the same result as it would get alone."""
 
 from collections import Counter
 from typing import Any
@@ -25,7 +25,7 @@ from .loader import BatchReader, Job
 
 
 class ValLoop(mmengine.ValLoop):
-    """Gives the scores, and `val/loss` and its parts: each loss's mean over the images.
+    """Computes the scores, and each validation loss as a mean over the images.
 
     A run on tiles is validated as `reppoints test` scores it, which gives no losses.
     """
@@ -41,7 +41,7 @@ class ValLoop(mmengine.ValLoop):
         self.reader = BatchReader(self.dataloader, collate=list)
 
     def run(self) -> dict[str, float]:
-        """Give the results as plain numbers, in every process."""
+        """Return the results as plain numbers, in every process."""
         runner = self.runner
         runner.call_hook(f"before_{self.stage}")
         runner.call_hook(f"before_{self.stage}_epoch")
@@ -111,7 +111,7 @@ class ValLoop(mmengine.ValLoop):
 
     def _mean_losses(self) -> dict[str, float]:
         own = {i: {k: v.item() for k, v in row.items()} for i, row in self._losses.items()}
-        # By index, the repeated images that even out the processes' shares count once.
+        # The sampler repeats images to fill all processes. The index counts each image once.
         losses = {i: row for part in dist.all_gather_object(own) for i, row in part.items()}
         totals: Counter = Counter()
         for index in sorted(losses):
@@ -120,6 +120,6 @@ class ValLoop(mmengine.ValLoop):
 
 
 class TestLoop(ValLoop):
-    """The same without losses, for mmdet's own `test.py`."""
+    """The validation loop without losses, for mmdet's own `test.py`."""
 
     stage = "test"

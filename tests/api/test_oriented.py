@@ -46,7 +46,7 @@ def test_the_runs_config_is_oriented_and_resumes(run):
     config = run.work_dir / "resolved_config.py"
     assert load_config(config).val_evaluator.oriented is True
     assert rp.train(config, work_dir=run.work_dir, resume=True).history == run.history
-    with pytest.raises(rp.UserError, match="leave --no-oriented out"):
+    with pytest.raises(rp.UserError, match="Remove --no-oriented"):
         rp.train(config, oriented=False)
 
 

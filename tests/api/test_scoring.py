@@ -94,7 +94,7 @@ def test_a_config_names_the_data_and_metrics_for_an_onnx_file(finished_run, tmp_
     pytest.importorskip("onnxruntime")
     model, config = tmp_path / "model.onnx", finished_run / "resolved_config.py"
     assert main(["export", str(finished_run / "best.pth"), "--out", str(model)]) == 0
-    with pytest.raises(rp.UserError, match="Give it with --data"):
+    with pytest.raises(rp.UserError, match="with --data DIR"):
         rp.evaluate(model)
     metrics = [dict(type="CocoMetric"), dict(type="VOCMetric")]
     outputs = dict(out=tmp_path / "all.pkl", show_dir=tmp_path / "drawn")

@@ -73,7 +73,7 @@ def test_mirrored_names_turn_flips_off_and_odd_names_stay_text(shapes, tmp_path,
             category["name"] = name
         path.write_text(json.dumps(labels))
     run = rp.train(MICRO, data, epochs=1, size=64, work_dir=tmp_path / "run")
-    assert "flips are off" in capsys.readouterr().out
+    assert "Flips are off" in capsys.readouterr().out
     dataset = Config.fromfile(run.work_dir / "resolved_config.py").train_dataloader.dataset
     assert dataset.metainfo.classes == names
     assert "RandomFlip" not in [step.type for step in dataset.pipeline]

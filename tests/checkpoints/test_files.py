@@ -35,7 +35,7 @@ def test_an_mmengine_checkpoint_loads(checkpoint, tmp_path):
     )
     torch.save(content, tmp_path / "epoch_12.pth")
     assert load_model(tmp_path / "epoch_12.pth", MICRO).settings.classes == CLASSES
-    with pytest.raises(UserError, match="Name the config"):
+    with pytest.raises(UserError, match="Give its config"):
         load_model(tmp_path / "epoch_12.pth")
 
 

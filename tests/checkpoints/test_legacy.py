@@ -27,7 +27,7 @@ def test_every_type_and_view_comes_back():
 def test_a_file_cut_anywhere_is_refused():
     content = saved(dict(w=torch.ones(3), b=torch.ones(2)))
     for length in range(len(content)):
-        with pytest.raises(UserError, match="cut short"):
+        with pytest.raises(UserError, match="incomplete"):
             read_weights(io.BytesIO(content[:length]), "old.pth")
 
 

@@ -70,7 +70,7 @@ def test_a_new_class_starts_afresh_and_the_background_keeps_its_row(tmp_path):
     saved = weights(path)["bbox_head.reppoints_cls_out.weight"]
     expected = torch.stack([before.weight[0], saved[1], saved[3]])
     assert torch.equal(loaded.model.bbox_head.reppoints_cls_out.weight, expected)
-    assert re.search("1 of the 2 classes keep.*star.* afresh", notice)
+    assert re.search("1 of the 2 classes keep.*new classes are 'star'", notice)
 
 
 def test_with_no_class_in_common_the_class_layer_is_new(checkpoint):

@@ -38,8 +38,8 @@ def test_code_in_a_checkpoint_never_runs(checkpoint, tmp_path, function):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "cut short"),
-        (lambda path: path.write_bytes(b""), "cut short"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "incomplete"),
+        (lambda path: path.write_bytes(b""), "incomplete"),
         (lambda path: path.write_text("<html>404</html>"), "not a PyTorch checkpoint"),
         (lambda path: path.unlink(), "no such checkpoint"),
         (lambda path: torch.save([1, 2], path), "no `state_dict`"),
@@ -67,7 +67,7 @@ def test_any_changed_byte_of_the_weights_is_refused(checkpoint, seed):
     for tensor in generator.sample(tensors, 10):
         stored = bytes(tensor.untyped_storage()[:32].tolist())
         position = content.index(stored) + generator.randrange(tensor.untyped_storage().nbytes())
-        with pytest.raises(UserError, match="fails its checksum"):
+        with pytest.raises(UserError, match="its checksum is wrong"):
             read_weights(flipped(content, position, generator), "model.pth")
 
 
@@ -98,7 +98,7 @@ def test_no_changed_byte_anywhere_gives_other_content(seed):
 )
 def test_a_file_of_another_kind_is_called_what_it_is(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(UserError, match=f"{name}: {message}"):
+    with pytest.raises(UserError, match=f"{name}: this {message}"):
         read_checkpoint(tmp_path / name)
 
 

@@ -83,7 +83,7 @@ def test_a_damaged_download_is_refused_and_leaves_nothing(server, route, as_publ
     server.files[route] = as_published[:-1] + bytes([as_published[-1] ^ 1]) * (damage == "altered")
     if damage == "dropped":
         server.headers["Content-Length"] = len(as_published)
-    with pytest.raises(UserError, match="cut short"):
+    with pytest.raises(UserError, match="incomplete"):
         read_checkpoint(NAME)
     assert not files_in(server.cache)
 
@@ -91,7 +91,7 @@ def test_a_damaged_download_is_refused_and_leaves_nothing(server, route, as_publ
 @pytest.mark.parametrize("end", [b"", b"<html>Sign in</html>"])
 def test_a_url_without_a_hash_is_still_checked_before_it_is_kept(server, checkpoint, end):
     server.files["/best.pth"] = end or checkpoint.read_bytes()[:-5000]
-    with pytest.raises(UserError, match=f"{server.url}/best.pth: is not a PyTorch checkpoint"):
+    with pytest.raises(UserError, match=f"{server.url}/best.pth: this is not a PyTorch checkpoint"):
         read_checkpoint(f"{server.url}/best.pth")
     assert not files_in(server.cache)
 
@@ -129,7 +129,7 @@ def test_only_a_whole_onnx_model_is_cached_and_that_needs_no_torch(server):
     whole, url = helper.make_model(graph).SerializeToString(), f"{server.url}/m.onnx"
     for content in [b"<html>Please sign in</html>", *(whole[:n] for n in range(0, len(whole), 9))]:
         server.files["/m.onnx"] = content
-        with pytest.raises(UserError, match="is not an ONNX model, or is cut short"):
+        with pytest.raises(UserError, match="is not an ONNX model, or it is incomplete"):
             locate(url)
         assert not files_in(server.cache)
     server.files["/m.onnx"] = whole
@@ -140,7 +140,7 @@ def test_only_a_whole_onnx_model_is_cached_and_that_needs_no_torch(server):
 
 def test_a_cut_file_with_no_stated_length_is_not_cached(server, as_published):
     server.files["/best.pth"], server.headers["Content-Length"] = as_published[:-9], None
-    with pytest.raises(UserError, match="cut short"):
+    with pytest.raises(UserError, match="incomplete"):
         locate(f"{server.url}/best.pth")
     assert not files_in(server.cache)
 
@@ -205,7 +205,7 @@ def test_with_no_network_the_file_can_be_put_where_the_message_says(server, rout
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(as_published[:-1])
     for source in (NAME, path):
-        with pytest.raises(UserError, match="cut short or altered"):
+        with pytest.raises(UserError, match="incomplete or altered"):
             read_checkpoint(source)
     path.write_bytes(as_published)
     assert read_checkpoint(NAME).settings.classes == read_checkpoint(path).settings.classes

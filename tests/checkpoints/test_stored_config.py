@@ -36,7 +36,7 @@ def test_a_stored_config_never_imports(checkpoint, tmp_path, monkeypatch, change
     try:
         assert load_model(tmp_path / "bad.pth").settings.classes == CLASSES
     except UserError as error:
-        assert "code is never loaded" in str(error)
+        assert "only known parts are built" in str(error)
 
 
 def stored(config):

@@ -206,9 +206,9 @@ def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
         (["train", MICRO, "--data", "nowhere"], "nowhere"),
         (["train", "broken.py"], "SyntaxError"),
         (["train", MICRO, "--cfg-options", "modle.neck.type=FPN"], "Did you mean model?"),
-        (["train", "{checkpoint}"], "is a trained model, where a config is expected"),
-        (["test", "{checkpoint}", MICRO], "is a trained model, where a config is expected"),
-        (["train", MICRO, "--images", "{shapes}"], "--images goes with --data"),
+        (["train", "{checkpoint}"], "is a trained model, but a config is needed"),
+        (["test", "{checkpoint}", MICRO], "is a trained model, but a config is needed"),
+        (["train", MICRO, "--images", "{shapes}"], "--images works only together with --data"),
         (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.type=FNP"], "FNP"),
         (["train", MICRO, "--data", "{shapes}", "--cfg-options", "model.neck.size=1"], "size"),
         (
@@ -223,7 +223,7 @@ def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
             "rate",
         ),
         (["train", MICRO, "--data", "{shapes}", "--work-dir", "broken.py"], "broken.py"),
-        (["test", "missing.pth"], "missing.pth: no such checkpoint"),
+        (["test", "missing.pth"], "missing.pth: there is no such checkpoint"),
         (["test", "{checkpoint}", "--out", "results.json"], ".pkl"),
     ],
 )

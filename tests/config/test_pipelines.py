@@ -69,7 +69,7 @@ def test_changing_both_copies_differently_is_refused(chain):
     with pytest.raises(UserError, match="train_pipeline and the pipeline in train_dataloader"):
         load_config(chain(INSERT + BY_POSITION))
     options = {"train_pipeline.3.prob": 0.1, "train_dataloader.dataset.pipeline.3.prob": 0.2}
-    with pytest.raises(UserError, match="both set, and differ"):
+    with pytest.raises(UserError, match="both set, but they differ"):
         load_config("reppoints-v1-tiny_r18", options)
 
 

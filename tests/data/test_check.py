@@ -54,7 +54,10 @@ def test_class_that_only_validation_has_is_named(root):
     write(root / "val/labels.json", changed("class the model lacks"))
     report = check(root)
     assert report.classes == CLASSES
-    assert "val: other classes, whose objects are left out: 1 ('bird': 1)" in report.summary()
+    assert (
+        "val: classes not in the model, whose objects are left out: 1 ('bird': 1)"
+        in report.summary()
+    )
 
 
 def test_given_classes_are_kept_or_refused(root):
@@ -78,7 +81,12 @@ def test_every_bad_image_is_listed_at_once(root):
     Image.new("RGB", (32, 24)).save(root / "val/c.png")
     with pytest.raises(UserError, match="4 images cannot be used") as error:
         check(root)
-    for expected in ("a.png: no such", "truncated", "a.png: not a readable", "c.png: the image is"):
+    for expected in (
+        "a.png: there is no such",
+        "truncated",
+        "a.png: this is not a readable",
+        "c.png: the image is",
+    ):
         assert expected in str(error.value)
 
 
@@ -108,14 +116,15 @@ def test_image_in_two_splits_is_found_by_its_pixels(root):
     with Image.open(root / "train/a.png") as image:
         image.save(root / "val/c.png", compress_level=0)
     assert (
-        "val with copies in train, which inflates scores: 1 (c.png ~ a.png)"
+        "val with copies in train, so scores are too high: 1 (c.png ~ a.png)"
         in check(root).summary()
     )
 
 
 def test_small_objects_are_judged_after_resizing(root):
     # At half size, only the 20x10 cat is narrower than 8 pixels.
-    line = "train: objects narrower than the finest stride of 8 px once images fit 32x24: 1 (c.png)"
+    line = "train: objects narrower than the model's smallest stride of 8 px after resizing "
+    line += "images to 32x24: 1 (c.png)"
     assert line in check(root, scale=(24, 32)).summary()
 
 
@@ -123,7 +132,10 @@ def test_exif_decisions_are_reported(root):
     save_with_exif(root / "train/a.png", np.zeros((48, 64, 3), np.uint8), 6)
     save_with_exif(root / "train/b.png", np.ones((48, 64, 3), np.uint8), 6)
     summary = check(root).summary()
-    assert "on the raw image: 1 (a.png)" in summary and "turned by EXIF: 1 (b.png)" in summary
+    assert (
+        "labels are unrotated: 1 (a.png)" in summary
+        and "rotated by their EXIF tag: 1 (b.png)" in summary
+    )
 
 
 def test_more_than_100_objects_in_an_image_is_reported(root):
@@ -131,13 +143,13 @@ def test_more_than_100_objects_in_an_image_is_reported(root):
     coco["annotations"] += [annotation(4, 1, [i / 4, 3, 9, 9]) for i in range(130)]
     write(root / "val/labels.json", coco)
     report = check(root)
-    assert report.most_objects == 130 and "up to 130 objects in one image" in report.summary()
+    assert report.most_objects == 130 and "One image has 130 objects" in report.summary()
 
 
 def test_unlabelled_test_split_does_not_stop_training(root):
     shutil.copytree(root / "val", root / "test")
     write(root / "test/labels.json", clean() | {"annotations": []})
-    assert "test: no objects, so it cannot be scored" in check(root).details()
+    assert "test: this split has no objects, so it cannot be scored" in check(root).details()
     write(root / "val/labels.json", clean() | {"annotations": []})
     with pytest.raises(UserError, match="no annotations"):
         check(root)
@@ -167,7 +179,10 @@ def test_an_image_that_two_sets_hold_is_named(root, tmp_path, capsys):
         main(["check", *map(str, [root, other, tmp_path / "more", "--out", tmp_path / "o"])]) == 0
     )
     printed = capsys.readouterr().out
-    assert "hold more than once, each kept with its own labels: 2 (new.png, again.png)" in printed
+    assert (
+        "more than once in the data sets, each kept with its own labels: 2 (new.png, again.png)"
+        in printed
+    )
     assert printed.count("train: COCO") == 3
 
 
@@ -182,14 +197,14 @@ def test_copies_and_frames_across_a_given_split_are_reported(tmp_path):
     val = {"z.jpg": photo(1), "b_jpg.rf.02.jpg": photo(4), "v_9.png": photo(3, shift=2)}
     write_photos(write_photos(tmp_path, train, file="train.json"), val, file="val.json")
     summary = check(tmp_path).summary()
-    assert "copies in train, which inflates scores: 2 (b_jpg.rf.02.jpg ~" in summary
-    assert "frames in train, which inflates scores: 1 (v_9.png ~ v_8.png)" in summary
+    assert "copies in train, so scores are too high: 2 (b_jpg.rf.02.jpg ~" in summary
+    assert "frames in train, so scores are too high: 1 (v_9.png ~ v_8.png)" in summary
 
 
 def test_tiles_are_advised_for_small_objects_in_large_images(tmp_path):
     write_photos(tmp_path, {"a.jpg": Image.new("L", (2000, 1500))}, file="val.json")
     # The 15-pixel side becomes 3 at this size, and 15 in tiles of the size.
-    assert "typically 3 px. Use --tile 416 " in check(tmp_path, scale=(416, 416)).summary()
+    assert "typical width is 3 px. Use --tile 416 " in check(tmp_path, scale=(416, 416)).summary()
     assert "narrower" not in check(tmp_path, scale=(416, 416), tile=416).summary()
 
 

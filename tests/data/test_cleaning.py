@@ -5,7 +5,7 @@ import pytest
 from data.exports import changed, each, write, write_images
 
 from reppoints_plugin.data.annotations import ImageEntry, Objects
-from reppoints_plugin.data.cleaning import mend_boxes
+from reppoints_plugin.data.cleaning import repair_boxes
 from reppoints_plugin.data.formats.coco import refuse_other_forms
 from reppoints_plugin.data.labels import read_labels
 from reppoints_plugin.errors import UserError
@@ -50,7 +50,7 @@ def test_honest_boxes_raise_no_alarm(boxes):
 def test_each_axis_is_clipped_to_its_own_limit_and_rounding_is_not_counted():
     boxes, zeros = np.array([[-5, 70, 195, 90], [90, 0, 100.01, 5]]), np.zeros(2, int)
     objects = Objects(zeros, zeros, boxes, zeros, zeros > 0)
-    objects, notes = mend_boxes(objects, [ImageEntry(1, "a.png", (100, 80))])
+    objects, notes = repair_boxes(objects, [ImageEntry(1, "a.png", (100, 80))])
     assert objects.boxes.tolist() == [[0, 70, 100, 80], [90, 0, 100, 5]]
     assert list(map(str, notes)) == ["boxes clipped to their image: 1 (a.png)"]
 

@@ -77,7 +77,7 @@ def test_options_choose_the_images(tmp_path, options, length):
 
 
 def test_filter_that_leaves_nothing_is_refused(tmp_path):
-    with pytest.raises(UserError, match="no image is left"):
+    with pytest.raises(UserError, match="removes every image"):
         build(tmp_path, filter_cfg=dict(min_size=100))
 
 
@@ -91,7 +91,7 @@ def test_labels_on_the_raw_image_are_honoured_with_a_plain_mmdet_pipeline(tmp_pa
 def test_lazy_dataset_gives_its_metainfo_without_the_file():
     dataset = CocoDataset(ann_file="gone.json", metainfo=dict(classes=CLASSES), lazy_init=True)
     assert dataset.metainfo["classes"] == CLASSES
-    with pytest.raises(UserError, match=r"gone\.json: No such file"):
+    with pytest.raises(UserError, match=r"gone\.json: there is no such file"):
         dataset.full_init()
 
 

@@ -115,7 +115,7 @@ def test_truncated_image_is_refused(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(RGB).save(path)
     path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(UserError, match=rf"a\.{suffix}: (cannot be read|not a readable)"):
+    with pytest.raises(UserError, match=rf"a\.{suffix}( cannot be read|: this is not a readable)"):
         read_image(path)
 
 

@@ -38,10 +38,16 @@ def test_byte_order_mark_is_read(tmp_path, encoding):
         ("box of zero size", "boxes of zero size dropped: 1 (a.png)"),
         ("box wholly outside", "boxes outside their image dropped: 1 (a.png)"),
         ("boxes partly outside", "boxes clipped to their image: 2 (a.png, b.png)"),
-        ("area 0", "areas taken from the box: 5 (a.png, b.png, c.png, ...)"),
+        (
+            "area 0",
+            "objects with no area, given the area of their box: 5 (a.png, b.png, c.png, ...)",
+        ),
         ("parent category", "unused parent categories dropped: 1 ('pets')"),
         ("name listed twice", "names listed twice, merged: 1 ('cat')"),
-        ("class the model lacks", "other classes, whose objects are left out: 1 ('bird': 1)"),
+        (
+            "class the model lacks",
+            "classes not in the model, whose objects are left out: 1 ('bird': 1)",
+        ),
     ],
 )
 def test_each_change_is_counted_with_examples(tmp_path, change, expected):
@@ -71,7 +77,7 @@ def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
         (each("images", file_name=None), "'file_name': null"),
         (each("categories", id=1), "'cat' and 'dog' share the id 1"),
         (lambda coco: coco.update(categories="cat"), "'categories' is not a list"),
-        (lambda coco: coco["images"].clear(), "lists no images"),
+        (lambda coco: coco["images"].clear(), "list no images"),
         (each("annotations", iscrowd=1), "every annotation is a crowd"),
         (lambda coco: coco["annotations"].clear(), "no annotations"),
         (lambda coco: coco.pop("annotations"), "no annotations"),
@@ -106,8 +112,8 @@ def test_coco_file_needs_no_images_unless_their_folder_is_given(tmp_path):
 
 def test_folder_with_two_formats_needs_its_format_named(tmp_path):
     write_set(write_set(tmp_path, "voc"), "yolo")
-    with pytest.raises(UserError, match=r"as 'voc', 'yolo'\. Set label_format"):
+    with pytest.raises(UserError, match=r"as 'voc', 'yolo'\. Choose one with label_format"):
         read_labels(tmp_path)
     assert targets(read_labels(tmp_path, label_format="yolo")) == TARGETS
-    with pytest.raises(UserError, match="'YOLO' is not 'coco'"):
+    with pytest.raises(UserError, match=r"one of 'coco', .* not 'YOLO'"):
         read_labels(tmp_path, label_format="YOLO")

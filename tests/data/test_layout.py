@@ -109,7 +109,7 @@ def test_one_folder_of_a_roboflow_export_keeps_its_role(tmp_path):
 def test_damaged_validation_file_is_not_passed_over(tmp_path, text):
     make(tmp_path, ["train.json", "x.png"])
     (tmp_path / "val.json").write_text(text)
-    with pytest.raises(UserError, match=r"val\.json: not valid JSON"):
+    with pytest.raises(UserError, match=r"val\.json is not valid JSON"):
         read_layout(tmp_path)
 
 
@@ -119,7 +119,7 @@ def test_damaged_validation_file_is_not_passed_over(tmp_path, text):
         (["a.json", "b.json"], "more than one file .*'a.json', 'b.json'"),
         (["train.json", "train_v2.json", "val.json"], "train split: 'train.json', 'train_v2.json'"),
         (["all.json", "val.json"], "train split: 'all.json', 'val.json'"),
-        (["predictions.json"], "no boxes for its images are in 'predictions.json'"),
+        (["predictions.json"], "no boxes for its images were found in 'predictions.json'"),
         (["x.jpg"], "no label file"),
         ([], "no such folder"),
     ],
@@ -167,7 +167,7 @@ def test_backup_of_the_labels_is_named_and_not_used(tmp_path, label_format, back
     suffix = PER_IMAGE[label_format]
     shutil.copy(tmp_path / backup / f"c{suffix}", tmp_path / backup / f"a{suffix}")
     assert targets(read_split(tmp_path)) == TARGETS
-    assert f"has its labels elsewhere, not used: 4 ({backup}/a{suffix}," in unused(tmp_path)
+    assert f"is already labelled, not used: 4 ({backup}/a{suffix}," in unused(tmp_path)
 
 
 @pytest.mark.parametrize("label_format", PER_IMAGE)
@@ -207,7 +207,7 @@ def test_predicted_labels_are_data_only_when_their_folder_is_given(tmp_path):
         file.write(b"train: images/train\nnames: [thing]")
     put(results / "data.yaml", "train: images/train\nnames: [corrected]")
     assert targets(read_split(tmp_path)) == TARGETS
-    assert "a set that reppoints wrote, not used unless its folder is given" in unused(tmp_path)
+    assert "set that reppoints wrote, used only if --data names its folder" in unused(tmp_path)
     assert read_split(results).classes == ("corrected",)
 
 
@@ -220,7 +220,7 @@ def test_labels_predicted_into_the_given_folder_do_not_hide_its_own(tmp_path):
     shutil.copytree(tmp_path / "labels/train", tmp_path / "backup")
     assert read_split(tmp_path).classes == ("thing",)
     WRITERS["yolo"](write_images(tmp_path / "images").with_name("labels"))
-    with pytest.raises(UserError, match=r"data\.yaml: it lists only .* others in '.*/labels'"):
+    with pytest.raises(UserError, match=r"data\.yaml lists only .* others in '.*/labels'"):
         read_layout(tmp_path)
 
 

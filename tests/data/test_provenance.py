@@ -70,7 +70,7 @@ def test_the_stored_list_decides_what_is_scored_when_the_set_has_grown(root):
     assert names(divided(root)["val"]) != held_out
     assert scored(root, trained) == ("val", held_out, "")
     _, split = for_scoring(read_layout(root).splits, None, trained)
-    assert "neither trained on nor held out, not in val: 40" in str(split.labels.notes[-1])
+    assert "new since the training run, not used for validation: 40" in str(split.labels.notes[-1])
 
 
 def test_a_new_set_that_shares_two_images_with_the_run_is_scored_whole(root, tmp_path):
@@ -112,11 +112,11 @@ def test_format_1_run_keeps_its_split_and_says_what_is_not_known(root, tmp_path)
 
     moved = shutil.copytree(root, tmp_path / "moved")
     name, _, warning = scored(moved, old)
-    assert name == "all" and "may be among them" in warning
+    assert name == "all" and "may have seen these" in warning
     assert names(divided(moved, old, resuming=True)["val"]) == by_name
 
 
 def test_a_run_does_not_resume_on_images_that_it_never_divided(root, tmp_path):
     other = write_photos(tmp_path / "other", ordinary(20, seed=1))
-    with pytest.raises(UserError, match="not the images that the run divided"):
+    with pytest.raises(UserError, match="not the images that the run split"):
         divided(other, record(root), resuming=True)

@@ -65,7 +65,7 @@ def test_the_arguments_of_a_split_read_the_same_images_again(first, tmp_path):
 
 
 def test_a_set_that_is_given_twice_is_refused(first):
-    with pytest.raises(UserError, match="Give each set once"):
+    with pytest.raises(UserError, match="each data set once"):
         read_sets([first, first / "images" / ".."], None, None)
 
 
@@ -83,6 +83,6 @@ def test_chosen_classes_take_the_labels_spelling_and_keep_all_images(first):
     assert classes == ["cat"] and names(splits["train"]) | names(splits["val"]) == {*ordinary(10)}
     assert sum(split.labels.class_counts().sum() for split in splits.values()) == 9
     with pytest.raises(
-        UserError, match=r"has no class 'cow'\. Give --classes some of 'cat', 'dog'"
+        UserError, match=r"has no class 'cow'\. For --classes, choose from 'cat', 'dog'"
     ):
         chosen_classes(found["train"], ["cat", "cow"])

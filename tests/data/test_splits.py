@@ -99,7 +99,7 @@ def test_one_video_is_cut_once_and_says_so(tmp_path, step):
     for n, image in enumerate(frames.values()):  # With step 0, only this speck moves.
         image.putpixel((n, 0), (255, 0, 255))
     assert sides(write_photos(tmp_path, frames))[1] == {f"f{n}.png" for n in range(16, 20)}
-    assert "one unbroken video" in str(divided(tmp_path)["val"].labels.notes[0])
+    assert "frames of one video" in str(divided(tmp_path)["val"].labels.notes[0])
 
 
 def notes_of(root):
@@ -126,7 +126,7 @@ def test_of_four_clips_one_is_held_out_whole(tmp_path, forms, stills, seed):
     }
     _, val = sides(write_photos(tmp_path, photos))
     assert sorted(len(clip.keys() & val) for clip in clips) == [0, 0, 0, 15]
-    assert len(val) <= 0.3 * len(photos) and "held out" not in notes_of(tmp_path)
+    assert len(val) <= 0.3 * len(photos) and "not 10% to 30%" not in notes_of(tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -140,7 +140,7 @@ def test_a_share_outside_10_to_30_percent_is_explained(tmp_path, seed):
     }
     share = len(sides(write_photos(tmp_path, photos))[1]) / len(photos)
     assert (0.1 <= share <= 0.3) != (
-        f"{share:.0%} and not 10% to 30%, because" in notes_of(tmp_path)
+        f"{share:.0%} of the set, not 10% to 30%, because" in notes_of(tmp_path)
     )
     # The first clip trains. If another is of the right size, the share must be right.
     if any(0.1 <= length / len(photos) <= 0.3 for length in lengths[1:]):
@@ -148,7 +148,7 @@ def test_a_share_outside_10_to_30_percent_is_explained(tmp_path, seed):
 
 
 def test_copies_of_one_image_are_too_few(tmp_path):
-    with pytest.raises(UserError, match="too few to divide"):
+    with pytest.raises(UserError, match="too few labelled images"):
         sides(write_photos(tmp_path, {"a.png": photo(0), "b.png": photo(0)}))
 
 

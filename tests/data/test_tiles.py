@@ -27,5 +27,5 @@ def test_tiles_cover_the_image_and_overlap_by_a_fifth(seed):
 
 @pytest.mark.parametrize("tile", [-1, 8, 640.0, "640", True])
 def test_a_tile_that_is_no_usable_side_is_refused(tile):
-    with pytest.raises(UserError, match="64 or more"):
+    with pytest.raises(UserError, match="64 pixels or more"):
         as_tile(tile)

@@ -254,5 +254,5 @@ def test_named_folder_that_is_not_there_is_refused(tmp_path, layout, seed):
     tree = Tree(tmp_path, layout, seed)
     folder = tree.images.format(tree.rng.choice(list(tree.samples)))
     shutil.rmtree(tree.root / folder)
-    with pytest.raises(UserError, match=f"{folder}, which is not there"):
+    with pytest.raises(UserError, match=f"{folder}, which was not found"):
         read_layout(tmp_path)

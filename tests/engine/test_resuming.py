@@ -79,9 +79,9 @@ def test_resume_with_nothing_to_resume_says_so(shapes, tmp_path, capsys):
         (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=0.5"], "optimiser changed"),
         (["--resume", "--size", 96], "size changed from 128 pixels to 96 pixels"),
         (["--resume", "--no-flip"], "flipping changed"),
-        (["--resume", "--cfg-options", "mosaic=1"], "share of mosaics changed from none to 1"),
+        (["--resume", "--cfg-options", "mosaic=1"], "fraction of mosaics changed from none to 1"),
         (["--resume", "--seed", 1], "seed changed from 0 to 1"),
-        (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "after scaling"),
+        (["--resume", "--cfg-options", "auto_scale_lr.base_batch_size=8"], "scaled learning rate"),
         (["--resume", "{folder}/best.pth"], "weights only"),
         (["--resume", "{other}/last.pth"], "already holds a run"),
     ],
@@ -161,7 +161,7 @@ def test_a_stopped_run_has_the_latest_threshold_and_its_best_follows_it_to_a_new
     assert_same_weights(second / "best.pth", first / "best.pth")
     (first / "best.pth").unlink()
     assert main(train_command(shapes, third, *resume)) == 0
-    assert "The best weights so far, of epoch 1, are not in" in capsys.readouterr().out
+    assert "The best weights are from epoch 1, but" in capsys.readouterr().out
 
 
 def test_a_finished_run_resumes_into_a_whole_folder(shapes, finished_run, tmp_path):

@@ -184,9 +184,9 @@ def test_a_gpu_gets_pinned_batches_and_resumes_on_a_cpu(shapes, tmp_path, monkey
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("train_cfg.val_interval=0", "Give 1 or more"),
+        ("train_cfg.val_interval=0", "Set it to 1 or more"),
         ("randomness.seed=-1", "randomness.seed cannot be -1"),
-        ("optim_wrapper.optimizer.lr=fast", "lr cannot be 'fast'"),
+        ("optim_wrapper.optimizer.lr=fast", "learning rate cannot be 'fast'"),
         ("custom_hooks=EMAHook", "list of dicts"),
         ("custom_hooks=[EMAHook]", "list of dicts"),
         ("mosaic=50", "from 0 to 1"),

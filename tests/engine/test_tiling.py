@@ -23,7 +23,7 @@ def test_the_dataset_that_loads_images_gives_tiles_and_old_configs_are_unwrapped
 
 
 def test_a_loop_of_the_users_own_is_not_replaced(shapes, tmp_path):
-    with pytest.raises(rp.UserError, match="val_cfg has MyLoop"):
+    with pytest.raises(rp.UserError, match="MyLoop from val_cfg"):
         rp.train(MICRO, shapes, tile=64, cfg_options={"val_cfg.type": "MyLoop"}, work_dir=tmp_path)
 
 

@@ -194,7 +194,7 @@ def test_bad_input_is_explained(make_detector):
         (np.zeros((3, 40, 60), np.uint8), r"shape \(3, 40, 60\)"),
         (np.zeros((0, 60, 3), np.uint8), r"shape \(0, 60, 3\)"),
         (None, "NoneType.*Give a path"),
-        ("missing.jpg", "missing.jpg: no such image"),
+        ("missing.jpg", "missing.jpg: there is no such image"),
     ]:
         with pytest.raises(UserError, match=message):
             detector(image)

@@ -1,4 +1,4 @@
-"""What a format's `find` and `read` give, and the parsing that the formats share."""
+"""The results of a format's `find` and `read`, and the parsing that the formats share."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from ..annotations import ImageEntry, Objects
 from ..notes import Note, note
 from ..records import Id, id_order, to_number
 
-ROTATED = "rotated boxes replaced by their upright hulls (train --oriented keeps angles)"
+ROTATED = "rotated boxes replaced by upright ones (train with --oriented to keep the angles)"
 MAX_COORDINATE = 1e9
 
 
@@ -33,12 +33,12 @@ class Source(NamedTuple):
 
 class Found(NamedTuple):
     source: Source
-    role: str | None  # the split that its name spells
+    role: str | None  # the split that its name indicates
     notes: tuple[Note, ...] = ()
 
 
 class Stated(NamedTuple):
-    """Labels as a format states them, before cleaning."""
+    """The labels exactly as the files give them, before cleaning."""
 
     images: list[ImageEntry]
     categories: list[tuple[Id, str]]  # (id, name)
@@ -80,12 +80,12 @@ class Collector:
             self.count(ROTATED)
             return self.add_shape(category, rotate_box(np.array(box), degrees).tolist(), ignored)
         if ignored:
-            self.count("difficult objects, neither learned nor scored")
+            self.count("difficult objects, ignored in training and scoring")
         self._categories.append(category)
         self._rows.extend((len(self.images) - 1, *box, ignored))
 
     def add_shape(self, category: Id, outline: Sequence[float], ignored: bool = False) -> None:
-        """As `add_box`, for any other shape. Its `outline` is x1, y1, x2, y2, x3, and so on."""
+        """Like `add_box`, for any other shape. Its `outline` is x1, y1, x2, y2, x3, and so on."""
         if self.oriented or len(outline) == 8:
             self._outlines[len(self._categories)] = np.array(outline)
         xs, ys = outline[0::2], outline[1::2]
@@ -133,7 +133,7 @@ def read_json(path: str | Path, object_hook: Callable[[dict], Any] | None = None
     try:
         return json.loads(text, object_hook=object_hook)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid JSON ({error}). Export the labels again.") from None
+        raise UserError(f"{path} is not valid JSON ({error}). Export the labels again.") from None
 
 
 def read_xml(path: str | Path) -> Element:
@@ -142,11 +142,11 @@ def read_xml(path: str | Path) -> Element:
         return ElementTree.fromstring(content.lstrip())
     except DefusedXmlException:
         raise UserError(
-            f"{path}: it declares XML entities, which are never expanded. Remove its DOCTYPE."
+            f"{path} declares XML entities, which are not safe to read. Remove its DOCTYPE."
         ) from None
     except (ParseError, ValueError, LookupError) as error:  # the last two for an encoding
         raise UserError(
-            f"{path}: not valid XML ({error}). Save it as UTF-8, or export the labels again."
+            f"{path} is not valid XML ({error}). Save it as UTF-8, or export the labels again."
         ) from None
 
 
@@ -166,8 +166,8 @@ def number(path: str | Path, field: str, value: object) -> float:
     if not abs(result) < MAX_COORDINATE:
         found = "missing" if value is None else repr(value)[:80]
         raise UserError(
-            f"{path}: {field} is {found}, where a number such as 12.5 is needed. "
-            "Correct it, or export the labels again."
+            f"{path}: {field} is {found}, but it must be a number such as 12.5. Correct it, or "
+            "export the labels again."
         )
     return result
 

@@ -40,7 +40,7 @@ def find(folder: Folder) -> list[Found]:
         if is_labelme(str(path)) or (path.name.startswith(_OTHER_TASKS) and not is_given):
             continue
         text = base.start_of(path, None)
-        # A file that is cut short may be COCO's. It is taken, so that `read` says what is wrong.
+        # An incomplete file may be a COCO file. Accept it, so that `read` explains the problem.
         is_cut = not text.rstrip().endswith(("}", "]")) and not folder.index.named(path.stem)
         if not (is_given or is_cut or (_SECTION.search(text) and text.lstrip()[0] != "[")):
             continue
@@ -59,8 +59,8 @@ def read(source: Source) -> Stated:
     content = base.read_json(path, partial(_reduce_mask, bool(source.oriented)))
     if not isinstance(content, dict) or "images" not in content:
         raise UserError(
-            f"{path}: not COCO JSON, which is one object with 'images', 'annotations' and "
-            "'categories'. Export the labels as COCO JSON."
+            f"{path}: the file is not COCO JSON, which is one object with 'images', 'annotations' "
+            "and 'categories'. Export the labels as COCO JSON."
         )
     images, notes = _read_images(_Section(path, content, "images"))
     annotations = _Section(path, content, "annotations")
@@ -105,8 +105,8 @@ class _Section:
         if key in self.records[row]:
             found = f"'{key}': {json.dumps(self.records[row][key], ensure_ascii=False)[:80]}"
         return UserError(
-            f"{self.path}: {self.name}[{row}] has {found}, where {wanted} is needed. "
-            "Correct that entry, or export the labels again."
+            f"{self.path}: {self.name}[{row}] has {found}, but it needs {wanted}. Correct that "
+            "entry, or export the labels again."
         )
 
 
@@ -125,7 +125,7 @@ def _read_images(section: _Section) -> tuple[list[ImageEntry], list[Note]]:
         if first[1:] != image[1:]:
             raise UserError(
                 f"{section.path}: two images, {first.file_name} and {image.file_name}, share the "
-                f"id {image_id}, so their labels cannot be told apart. Give each its own id."
+                f"id {image_id}. Give each image its own id."
             )
         if first is not image:
             repeated.append(image.file_name)
@@ -157,14 +157,14 @@ def _read_categories(
         if len(used) == 1:
             by_key = {keys[0]: (stated[0] if isinstance(stated[0], int | str) else 1, "object")}
         names = sorted(repr(name) for _, name in by_key.values())
-        notes += note("classes named here, as the file has no categories", names)
+        notes += note("classes with a default name, as the file has no categories", names)
         has_id = [len(used) == 1 or value is not None for value in stated]
         annotations.require_all(has_id, "category_id", "a number or text")
 
     ordered = sorted(by_key, key=id_order)
     indices = {key: index for index, key in enumerate(ordered)}
     labels = np.array([indices.get(key, -1) for key in keys], dtype=np.int64)
-    # Not dropped: ids that are off by one would train every class under another's name.
+    # Refuse unknown ids. If all ids are off by one, dropping them would misname every class.
     annotations.require_all(labels >= 0, "category_id", "the id of one of the 'categories'")
     return [by_key[key] for key in ordered], labels, notes
 
@@ -214,10 +214,16 @@ def _read_objects(
 
     notes = note("annotations of images that are not listed, dropped", strays)
     for what, mask in (
-        ("areas taken from the box", ~(areas > 0) & xywh[:, 2:].all(axis=1)),
+        (
+            "objects with no area, given the area of their box",
+            ~(areas > 0) & xywh[:, 2:].all(axis=1),
+        ),
         (base.ROTATED, rotated),
         ("masks that are marked as crowds, read as single objects", brushed),
-        ("boxes taken from their masks", np.array(["from_mask" in r for r in records], dtype=bool)),
+        (
+            "boxes computed from their masks",
+            np.array(["from_mask" in r for r in records], dtype=bool),
+        ),
     ):
         notes += note(what, [images[index].file_name for index in image_inds[mask & listed]])
     return Objects(image_inds, labels, boxes, areas, crowd).take(listed), outlines, notes
@@ -294,8 +300,8 @@ def refuse_other_forms(
     def fit(start: np.ndarray, end: np.ndarray) -> bool:
         return ((start >= -1) & (end >= start) & (end <= limits + 1)).all(axis=1).mean() >= 0.95
 
-    # Honest boxes may fit in another form too, so something must also speak against them:
-    # they run well past the image, or the stated areas are those of corners.
+    # Correct boxes may fit another form too. So more evidence is needed: the boxes extend far past
+    # the image, or the stated areas match corner coordinates.
     ends = first + second
     overrun = (ends > 1.05 * limits).any(axis=1).sum()
     area_agrees = np.isclose(areas, (second - first).prod(axis=1), rtol=1e-3)
@@ -303,12 +309,12 @@ def refuse_other_forms(
     if fit(first, second) and (overrun >= max(2, 0.1 * len(first)) or area_agrees.mean() > 0.5):
         form, fix = "corners, [x1, y1, x2, y2]", "Write them as [x1, y1, x2 - x1, y2 - y1]"
     elif fit(first - second / 2, first + second / 2) and overrun >= max(5, 0.1 * len(first)):
-        form, fix = "centres and sizes", "Take half of the size from x and y"
+        form, fix = "centres and sizes", "Subtract half of the box's size from x and y"
     elif len(first) >= 20 and limits.min() >= 200 and (abs(ends.max(axis=0) - 95) < 6).all():
         form, fix = "percentages", "Multiply them by the image's size / 100"
     else:
         return
     raise UserError(
-        f"{path}: the boxes look like {form}; the first is {boxes[sized][0].tolist()}. "
-        f"COCO needs [x, y, width, height] in pixels. {fix}."
+        f"{path}: the boxes look like {form}. The first box is {boxes[sized][0].tolist()}. COCO "
+        f"needs [x, y, width, height] in pixels. {fix}."
     )

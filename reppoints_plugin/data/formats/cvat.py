@@ -54,7 +54,7 @@ def read(source: Source) -> Stated:
                 continue
             where = f"a <{shape.tag}> in {_name(image)}"
             if not (name := shape.get("label", "").strip()):
-                raise UserError(f"{path}: {where} has no label. Give it its class.")
+                raise UserError(f"{path}: {where} has no label. Give it a class.")
             if name not in ids:
                 ids[name] = max(ids.values(), default=0) + 1
             _add_shape(labels, ids[name], shape, path, where)
@@ -93,7 +93,7 @@ def _add_shape(labels: Collector, category: int, shape: Element, path: Path, whe
             mask = np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, dtype=int))
             painted = mask_outline(mask.reshape(int(height), int(width)), left, top)
         except ValueError:
-            raise UserError(f"{path}: the runs of {where} do not fill it. Draw it again.") from None
+            raise UserError(f"{path}: the pixels of {where} are damaged. Draw it again.") from None
         labels.add_shape(category, painted.ravel().tolist() or [left, top])
 
 
@@ -102,7 +102,7 @@ def _images(path: Path, document: Element) -> list[Element]:
     tracks = document.findall("track")
     if len({track.get("task_id") for track in tracks}) > 1:
         raise UserError(
-            f"{path}: it has the tracks of several videos. Export as 'CVAT for images'."
+            f"{path}: the file has the tracks of several videos. Export as 'CVAT for images'."
         )
     size = {side.tag: side.text or "" for side in document.findall("meta//original_size/*")}
     frames: dict[int, Element] = {}

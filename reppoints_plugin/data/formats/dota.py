@@ -50,8 +50,8 @@ def read(source: Source) -> Stated:
 def _add_object(labels: Collector, file: str, row: int, fields: list[str]) -> None:
     if len(fields) < 9 or fields[9:] not in ([], ["0"], ["1"], ["2"]):
         raise UserError(
-            f"{file}: line {row}, {' '.join(fields)[:80]!r}, is not eight coordinates, a class and "
-            "a difficulty of 0, 1 or 2. Write it as '10 10 50 20 45 40 5 30 small-vehicle 0'."
+            f"{file}: line {row}, {' '.join(fields)[:80]!r}, must have eight coordinates, a class "
+            "and a difficulty of 0, 1 or 2. Example: '10 10 50 20 45 40 5 30 small-vehicle 0'."
         )
     corners = [base.number(file, f"a corner in line {row}", value) for value in fields[:8]]
     labels.count(base.ROTATED)

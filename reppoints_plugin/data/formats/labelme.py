@@ -1,4 +1,4 @@
-"""LabelMe and its offshoots, such as AnyLabeling: a JSON file for each image."""
+"""LabelMe, and related tools such as AnyLabeling: a JSON file for each image."""
 
 import base64
 import hashlib
@@ -78,7 +78,7 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
     for position, shape in enumerate(shapes):
         label = shape.get("label") if isinstance(shape, dict) else None
         if not isinstance(label, str | int) or not str(label).strip():
-            raise UserError(f"{file}: shapes[{position}] has no 'label'. Give it its class.")
+            raise UserError(f"{file}: shapes[{position}] has no 'label'. Give it a class.")
         kind = str(shape.get("shape_type") or "polygon").strip().lower()
         if label in ("__ignore__", "_background_"):
             labels.count(f"shapes labelled {label}, not used")
@@ -100,7 +100,7 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
             group = position if shape.get("group_id") is None else str(shape["group_id"])
             key = str(label).strip(), group, difficult
             if key in pieces:
-                labels.count("shapes joined to another with their label and group_id")
+                labels.count("shapes merged with another that has the same label and group_id")
             pieces[key] += points
     for (name, _, difficult), points in pieces.items():
         labels.add_shape(name, points, difficult)

@@ -1,4 +1,4 @@
-"""What the formats with a label file for each image share: which image a file belongs to."""
+"""Pairs label files with images, for the formats that have a label file for each image."""
 
 import os
 from collections import defaultdict
@@ -69,7 +69,7 @@ def set_folder(labels: Path, holds_images: bool) -> Path:
 
 
 class ImageFinder:
-    """Gives each label file its image, and no image two label files."""
+    """Finds the image of each label file. No image gets two label files."""
 
     def __init__(self, labels: ByFolder, image_dir: Path, images: Iterable[str] = ()) -> None:
         self._image_dir = image_dir
@@ -81,7 +81,7 @@ class ImageFinder:
         self.label_of: dict[str, str] = {}  # for each image that `find` has found
 
     def find(self, file: str, stated_name: str = "") -> str | None:
-        """The image of a label file, which may be missing. None if the image has its own file.
+        """The path of a label file's image, which may be missing. None if another file labels it.
 
         The file's own name counts before the image name that it states. That one goes stale when
         files are renamed or copied.
@@ -161,7 +161,7 @@ def _nearest(labels: str, image_folders: set[str], top: Path) -> list[str]:
 
 
 def _are_two_splits(*folders: str) -> bool:
-    """Whether the names in which two paths differ spell different splits."""
+    """Whether two paths belong to different splits, judged by the names that differ."""
     first, second = (Path(folder).parts[::-1] for folder in folders)
     own = role_of("", *(name for name in first if name not in second))
     other = role_of("", *(name for name in second if name not in first))

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image, beside it as labelImg saves them, or as in the devkit."""
+"""Pascal VOC: an XML file for each image, in labelImg's layout or in the devkit's."""
 
 import math
 import os
@@ -27,7 +27,7 @@ def find(folder: Folder) -> list[Found]:
     found = []
     for path in lists:
         role, root, files = role_of(path.stem), _annotations_of(path), _listed(path)
-        if role != "test" or any(map(os.path.lexists, files)):  # A challenge keeps those back.
+        if role != "test" or any(map(os.path.lexists, files)):  # Test labels may be secret.
             # A list that is given by itself points to the devkit's folder above it.
             kit = folder if root.is_relative_to(folder.root) else Folder(root.parent, folder.images)
             stems = [relative(file, root).removesuffix(".xml") for file in files]
@@ -54,8 +54,8 @@ def read(source: Source) -> Stated:
         size = (annotation.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
         key = os.path.splitext(relative(file, root))[0]
         labels.add_image(relative(image, source.image_dir), base.image_size(file, *size), key)
-        # Roboflow adds 1 to every coordinate. The challenge's header says nothing of the kind,
-        # as converters copy it.
+        # Roboflow adds 1 to every coordinate. The original VOC header is no sign of such an offset,
+        # because converters copy that header.
         from_roboflow = "roboflow" in annotation.findtext("source/database", "")
         for item in annotation.findall("object"):
             _add_object(labels, file, item, origin=1 if from_roboflow else 0)
@@ -66,7 +66,7 @@ def read(source: Source) -> Stated:
 def _add_object(labels: Collector, file: str, item: Element, origin: int) -> None:
     name = item.findtext("name", "").strip()
     if not name:
-        raise UserError(f"{file}: an <object> has no <name>. Give it its class.")
+        raise UserError(f"{file}: an <object> has no <name>. Give it a class.")
 
     def numbers(parent: str, *tags: str) -> list[float]:
         return [

@@ -65,8 +65,8 @@ def _refuse_other_labels(path: Path, folders: Iterable[str]) -> None:
     ours = path.parent / "labels" / "train"
     if others := [name for name in folders if not Path(name, f".reppoints-{PREDICTED}").exists()]:
         raise UserError(
-            f"{path}: it lists only the labels that `reppoints predict` wrote in {ours}, but there "
-            f"are others in {listing(others, 3)}. Move one set away, or name both in this file."
+            f"{path} lists only the labels that `reppoints predict` wrote in {ours}, but there are "
+            f"others in {listing(others, 3)}. Move one set away, or list both in this file."
         )
 
 
@@ -165,7 +165,7 @@ def read(source: Source) -> Stated:
 def _is_obb(stated: Stated) -> bool:
     """Whether most objects have four corners and are nearly rectangles, as few polygons are."""
     quadrilaterals = np.array(list(stated.outlines.values())).reshape(-1, 4, 2)
-    # Sorted round their centres, corners in any order give the outline.
+    # Sort the corners by their angle around the centre, since the file may list them in any order.
     x, y = (quadrilaterals - quadrilaterals.mean(axis=1, keepdims=True)).T
     outlines = np.take_along_axis(quadrilaterals, np.arctan2(y, x).T.argsort()[..., None], axis=1)
     rectangles = geometry.enclose(quadrilaterals, oriented=True)
@@ -205,7 +205,7 @@ def _add_lines(labels: Collector, file: str, names: ClassNames, width: int, heig
         except ValueError as cause:
             raise UserError(f"{file}: line {row}, {line.strip()[:80]!r}, {cause}.") from None
         if len(fields) == 6:
-            labels.count("lines with a sixth value, such as a score, that is not used")
+            labels.count("lines whose sixth value, such as a score, is ignored")
         if len(values) == 4:
             x1, y1, x2, y2 = geometry.around(*values)
             labels.add_box(label, (x1 * width, y1 * height, x2 * width, y2 * height))
@@ -220,20 +220,20 @@ def _parse(fields: list[str], names: ClassNames) -> tuple[int, list[float]]:
     try:
         label, *values = map(float, fields[:5] if len(fields) == 6 else fields)
     except ValueError:
-        raise ValueError("is not numbers between spaces. Write it as '0 0.5 0.5 0.2 0.1'") from None
+        raise ValueError("must hold only numbers and spaces, such as '0 0.5 0.5 0.2 0.1'") from None
     if len(values) < 4 or len(values) % 2:
         raise ValueError(
-            "is neither 'class x y width height' nor a class with a polygon's x y pairs. "
-            "If it has keypoints, give kpt_shape in data.yaml"
+            "must be 'class x y width height', or a class and a polygon's x y pairs. If it has "
+            "keypoints, set kpt_shape in data.yaml"
         )
     if not (min(values) > -1 and max(values) < 2) or math.isnan(sum(values)):
         raise ValueError("is not in 0-1 fractions of the image. Divide pixels by the image's size")
     if label < 0 or not label.is_integer():
-        raise ValueError("does not start with a class's number. Count classes from 0")
+        raise ValueError("does not start with a class number. Number the classes from 0")
     if names.names and label not in names.names:
         known = f"only 0 to {max(names.names)}" if label > max(names.names) else "no such class"
         raise ValueError(
-            f"has class {label:.0f}, but {names.files[0]} names {known}. "
-            "Add the class there, or count classes from 0"
+            f"has class {label:.0f}, but {names.files[0]} names {known}. Add the class there, or "
+            "number the classes from 0"
         )
     return int(label), values

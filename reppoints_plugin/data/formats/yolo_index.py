@@ -62,9 +62,9 @@ def described_images(path: Path, split: str, image_dir: Path | None) -> Listed:
         if place is None and _ROBOFLOW_ENTRY.fullmatch(entry) and split != "train":
             continue
         if place is None or place in places:
-            where = f" in {image_dir}" if image_dir and not is_list else f", seen from {root}"
+            where = f" in {image_dir}" if image_dir and not is_list else f" from {root}"
             raise UserError(
-                f"{path}: '{split}:' names {entry}, which is not there{where}. Correct or remove "
+                f"{path}: '{split}:' names {entry}, which was not found{where}. Correct or remove "
                 "that path, or give the images' folder with --images DIR."
             )
         places.add(place)
@@ -129,8 +129,8 @@ def class_names(path: Path, folders: Iterable[Path]) -> ClassNames:
         # labelImg adds classes to its list as they are met, so an older list may be shorter.
         if not other.names.items() <= found[0].names.items():
             raise UserError(
-                f"{found[0].files[0]} and {other.files[0]} name the classes differently, and "
-                "either may belong to these labels. Keep one, and number every label by it."
+                f"{found[0].files[0]} and {other.files[0]} name the classes differently. Keep only "
+                "the file that matches the class numbers in your labels."
             )
     return found[0]._replace(files=[n.files[0] for n in found]) if found else ClassNames([], {})
 
@@ -153,8 +153,8 @@ def _names_in(file: str) -> ClassNames:
         by_id = dict(sorted((int(id_key(number)), name.strip()) for number, name in pairs))
     except (AttributeError, LookupError, TypeError, ValueError):
         raise UserError(
-            f"{file}: the classes are neither a list of names nor names with whole numbers. "
-            "In a data.yaml, write them as names: [cat, dog] or names: {0: cat, 5: dog}."
+            f"{file}: the class names cannot be read. In a data.yaml, write them as names: [cat, "
+            "dog] or as names: {0: cat, 5: dog}."
         ) from None
     if unnamed := [number for number, name in by_id.items() if not name]:
         raise UserError(f"{file}: class {unnamed[0]} has no name. Name or remove it.")
@@ -170,5 +170,5 @@ def _description(path: Path) -> dict[str, Any]:
         content = yaml.load(base.read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())
-        raise UserError(f"{path}: not valid YAML ({cause}). Correct it.") from None
+        raise UserError(f"{path}: the file is not valid YAML ({cause}). Correct it.") from None
     return content if isinstance(content, dict) and content.keys() & {"names", "nc"} else {}

@@ -20,7 +20,8 @@ def test_box_that_cvat_rotates_becomes_its_upright_hull(tmp_path, degrees, box):
     data = read(tmp_path, coco)
     assert data.objects_in(2).boxes.round(2).tolist() == [box]
     assert list(map(str, data.notes)) == [
-        "rotated boxes replaced by their upright hulls (train --oriented keeps angles): 1 (c.png)"
+        "rotated boxes replaced by upright ones (train with --oriented to keep the angles): "
+        "1 (c.png)"
     ]
 
 
@@ -44,7 +45,7 @@ def test_mask_with_no_box_gives_its_box(tmp_path, compressed):
     coco = clean()
     coco["annotations"][-1].update(bbox=None, segmentation=code)
     data = read(tmp_path, coco)
-    assert targets(data) == TARGETS and "taken from their masks: 1" in str(data.notes[0])
+    assert targets(data) == TARGETS and "computed from their masks: 1" in str(data.notes[0])
 
 
 @pytest.mark.parametrize("code", [dict(size=[0, 9], counts=[1, 2]), dict(size=[9, 9], counts="1o")])

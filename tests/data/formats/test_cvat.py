@@ -39,7 +39,9 @@ def test_rotated_ellipse_has_a_smaller_hull_than_its_rotated_box(tmp_path):
     shape = 'ellipse cx="25" cy="20" rx="7" ry="1" rotation="45"'
     data = read(tmp_path, f'<image name="a.png"><{shape} label="cat"/></image>')
     # It reaches sqrt((7 * 7 + 1 * 1) / 2) = 5 pixels along each axis.
-    assert targets(data) == {"a.png": [(0, (20, 15, 30, 25))]} and "hulls" in str(data.notes)
+    assert targets(data) == {"a.png": [(0, (20, 15, 30, 25))]} and "by upright ones" in str(
+        data.notes
+    )
 
 
 def test_track_gives_a_box_in_each_frame_until_it_leaves(tmp_path):

@@ -20,17 +20,17 @@ def test_header_lines_are_passed_over_and_difficult_objects_are_crowds(tmp_path)
     data = read_with(tmp_path, "\n".join(["imagesource:GoogleEarth", "gsd:null", *lines]))
     assert data.objects_in(0).crowd.tolist() == [False, False, True, True]
     assert list(map(str, data.notes)) == [
-        "difficult objects, neither learned nor scored: 2 (a.png)"
+        "difficult objects, ignored in training and scoring: 2 (a.png)"
     ]
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("20 10 36 22 30 30 14 cat", "line 2, .* is not eight coordinates"),
+        ("20 10 36 22 30 30 14 cat", "line 2, .* must have eight coordinates"),
         ("20 10 36 22 30 30 14 cat 0", "a corner in line 2 is 'cat'"),
-        (f"{TILTED} 5 cat 0", "line 2, .* is not eight coordinates"),
-        (f"{TILTED} sea lion", "line 2, .* is not eight coordinates"),
+        (f"{TILTED} 5 cat 0", "line 2, .* must have eight coordinates"),
+        (f"{TILTED} sea lion", "line 2, .* must have eight coordinates"),
         (f"{TILTED} cat 0.93", "line 2, .* a difficulty of 0, 1 or 2"),
         ("20 10 36 22 30 30 14 nan cat 0", "a corner in line 2 is 'nan'"),
     ],

@@ -128,7 +128,9 @@ def test_two_formats_must_agree(tmp_path, label_format):
     write_set(write_set(tmp_path, label_format), "coco")
     assert "the same labels in another format" in unused(tmp_path)
     put(tmp_path / "labels.json", (tmp_path / "labels.json").read_text().replace("[30,", "[20,"))
-    with pytest.raises(UserError, match=r"COCO JSON in 'labels.json' and as .* differ on c\.png"):
+    with pytest.raises(
+        UserError, match=r"COCO JSON in 'labels.json' and as .* different boxes for c\.png"
+    ):
         read_layout(tmp_path)
     chosen = read_split(tmp_path, label_format=label_format)
     assert targets(chosen) == TARGETS and "labels.json" in unused(

@@ -16,14 +16,14 @@ def shape(kind, *points, **more):
     [
         ([shape("circle", [20, 10], [23, 14])], [(15, 5, 25, 15)], None),
         ([shape(None, [4, 6], [24, 10], [9, 36])], [(4, 6, 24, 36)], None),
-        ([shape("rotation", [5, 1], [9, 4], [6, 8], [2, 5])], [(2, 1, 9, 8)], "upright hulls"),
+        ([shape("rotation", [5, 1], [9, 4], [6, 8], [2, 5])], [(2, 1, 9, 8)], "by upright ones"),
         (
             [
                 shape("rectangle", [n, 2], [n + 3, 9], group_id=7 if n < 30 else None)
                 for n in (1, 20, 40)
             ],
             [(1, 2, 23, 9), (40, 2, 43, 9)],
-            "joined to another",
+            "merged with another",
         ),
         ([shape("point", [3, 4]), shape("point", [8, 9])], [], "'point', which gives no box"),
         ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__, not used"),

@@ -112,7 +112,7 @@ def test_shape_gives_its_least_rectangle(tmp_path, name):
     (ROTATED | OTHER_SHAPES)[name](tmp_path)
     data = read(tmp_path, oriented=True)
     np.testing.assert_allclose(data.objects.boxes, [FLAT], atol=1e-6)
-    assert "hulls" not in str(data.notes)
+    assert "by upright ones" not in str(data.notes)
     again = read_labels(*data.origins[0][:4], oriented=True)
     assert again.objects.boxes.tolist() == data.objects.boxes.tolist()
 
@@ -191,7 +191,7 @@ def test_every_split_has_the_boxes_of_the_training_split(tmp_path):
     ("write_shape", "cause"),
     [
         (lambda r: coco(r, bbox=[1, 2, 9, 9], segmentation=[[1, 2, 3]]), "has 'segmentation'"),
-        (lambda r: cvat(r, 'mask rle="0, 7" left="1" top="1" width="4" height="4"'), "do not fill"),
+        (lambda r: cvat(r, 'mask rle="0, 7" left="1" top="1" width="4" height="4"'), "are damaged"),
         (lambda r: labelme(r, "mask", [[1, 2], [9, 9]], mask="AAAA"), "'mask' of .* is damaged"),
     ],
 )

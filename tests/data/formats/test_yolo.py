@@ -74,7 +74,7 @@ def test_layout_is_read(tmp_path, folders, files):
 
 
 @pytest.mark.parametrize(
-    ("val", "finding"), [("images", "repeat train"), ("../valid/images", "no images")]
+    ("val", "finding"), [("images", "same images as train"), ("../valid/images", "no images")]
 )
 def test_validation_that_is_training_or_that_roboflow_left_out_gives_way_to_a_split(
     tmp_path, val, finding
@@ -116,8 +116,8 @@ def test_other_kinds_of_line_give_their_box(tmp_path, line, description):
     [
         ("3 0.5 0.5 0.1 0.1", "has class 3, but .*classes.txt names only 0 to 2"),
         ("0 32 24 10 10", "is not in 0-1 fractions"),
-        ("0 0,5 0,5 0,1 0,1", "is not numbers"),
-        ("0 0.5 0.5 0.1", "is neither"),
+        ("0 0,5 0,5 0,1 0,1", "must hold only numbers"),
+        ("0 0.5 0.5 0.1", "must be 'class x y"),
         ("0.5 0.5 0.1 0.1 0", "does not start with a class"),
     ],
 )
@@ -256,7 +256,7 @@ def test_label_folder_in_a_config_has_the_names_and_images_of_its_set(tmp_path):
     ],
 )
 def test_path_that_is_not_there_is_refused(tmp_path, entries, missing):
-    with pytest.raises(UserError, match=rf"data\.yaml: .* names {missing}, which is not there"):
+    with pytest.raises(UserError, match=rf"data\.yaml: .* names {missing}, which was not found"):
         read_layout(write_ultralytics(tmp_path, f"{entries}\n{NAMES}"))
 
 
