@@ -4,11 +4,13 @@ import argparse
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from typing import NoReturn
 
 from .. import __version__
 from ..console import handling_signals, tidy_console
@@ -17,9 +19,15 @@ from ..errors import UserError
 COMMANDS = ("demo", "check", "train", "test", "predict", "export", "configs")
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may quote a camera's URL, which often contains a password."""
+        super().error(re.sub("://.*", "://...", message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return the exit status."""
-    parser = argparse.ArgumentParser(prog="reppoints", description="RepPoints object detection.")
+    parser = _Parser(prog="reppoints", description="RepPoints object detection.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in COMMANDS:

@@ -1,4 +1,4 @@
-"""`reppoints predict`: detections, pictures and labels for images, folders and videos."""
+"""`reppoints predict`: detections, pictures and labels for images, videos and cameras."""
 
 import argparse
 import inspect
@@ -7,54 +7,61 @@ import sys
 from pathlib import Path
 
 from ..errors import UserError
+from ..settings import describe_size
 from . import common
 
-HELP = "Detect objects in images, folders and videos, and draw them or write them as labels."
+HELP = "Detect objects in images, videos or a camera's stream. Draw them, or save them as labels."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", metavar="CHECKPOINT", help="a .pth or .onnx file, a published name or a URL")
-    add("inputs", metavar="INPUT", type=Path, nargs="+", help="an image, a video or a folder")
-    add("--out", metavar="DIR", type=Path, required=True, help="for pictures and predictions.json")
-    add(
-        "--format",
-        choices=["json", "coco", "yolo", "dota"],
-        default="json",
-        help="the others add a labelled copy of the images, for labelling tools and training",
-    )
-    add("--no-pictures", dest="pictures", action="store_false", help="draw nothing")
-    add(
-        "--score-thr",
-        type=float,
-        metavar="X",
-        help="keep scores above X (default: the checkpoint's own threshold, or 0.3)",
-    )
+    add("checkpoint", metavar="CHECKPOINT", help="a .pth or .onnx file, a model's name or a URL")
+    about = "images, videos and folders; or one camera's number, such as 0, or one stream's URL"
+    add("inputs", metavar="INPUT", nargs="+", help=about)
+    about = "the folder for the pictures and predictions.json"
+    add("--out", metavar="DIR", type=Path, required=True, help=about)
+    about = "coco, yolo and dota also write a labelled copy of the images, to correct and train on"
+    add("--format", choices=["json", "coco", "yolo", "dota"], default="json", help=about)
+    add("--no-pictures", dest="pictures", action="store_false", help="do not draw the detections")
+    about = "use only every Nth frame of a video, a camera or a stream"
+    add("--every", type=common.positive, default=1, metavar="N", help=about)
+    about = "keep detections that score above X (default: the checkpoint's threshold, or 0.3)"
+    add("--score-thr", type=float, metavar="X", help=about)
     common.add_size(parser)
     common.add_flags(parser, "--iou", "--max-det", "--classes", "--tile", "--tta")
-    add("--trace", action="store_true", help="also give each detection's cell and initial points")
-    add("--batch-size", type=int, help="most images in one pass (default: 1 on a CPU, else 8)")
+    about = "also draw and save each detection's feature map cell and initial points"
+    add("--trace", action="store_true", help=about)
+    add("--batch-size", type=int, help="images or tiles in one batch (default: 1 on a CPU, else 8)")
     common.add_flags(parser, "--device", "--amp", "--compile", "--config")
 
 
 def run(args: argparse.Namespace) -> int:
-    # We report a bad video in our own words. OpenCV reads these when it starts.
+    # Hide OpenCV's messages, because we report a bad video ourselves. Set before its import.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     from ..inference.detector import Detector
     from ..inference.inputs import find_inputs
-    from ..inference.prediction import Prediction, describe_settings
+    from ..inference.prediction import Prediction
 
-    inputs = find_inputs(args.inputs, args.out)
+    inputs = find_inputs(args.inputs, args.out, args.every)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
     shared = vars(args).keys() & inspect.signature(Detector.load).parameters
     detector = Detector.load(**{name: getattr(args, name) for name in shared})
     if args.trace and not detector.traces:
-        raise UserError(f"{args.checkpoint}: gives no cells for --trace. Leave the flag out.")
-    print(describe_settings(detector), flush=True)
-    prediction.run(detector)
+        raise UserError(f"{args.checkpoint}: this model does not support --trace. Remove the flag.")
+    size = describe_size(detector.size, detector.tile)
+    stop = " Press Ctrl-C to stop." if inputs.stream else ""
+    threshold = f"score threshold {detector.score_thr:g}"
+    print(f"Predicting on {detector.device} at {size}, with {threshold}.{stop}", flush=True)
+    interrupt = None
+    try:
+        prediction.run(detector)
+    except KeyboardInterrupt as error:  # The results are kept, so the summary is printed too.
+        interrupt = error
     for line in (*prediction.summary(detector), *inputs.notes):
         print(line)
     for problem in prediction.problems:
         print(f"error: {problem}", file=sys.stderr)
+    if interrupt:
+        raise interrupt
     return 2 if prediction.problems else 0

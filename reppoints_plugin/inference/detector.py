@@ -1,8 +1,8 @@
-"""The Python API: load a model, call it on images. Only a checkpoint brings in torch."""
+"""The Python API: load a model, call it on images. An ONNX file needs no torch."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -22,9 +22,10 @@ from .backend import Backend, Limits
 from .merge import Found, join_tiles, select
 from .onnx import is_onnx, require_onnx
 from .results import Detections
-from .video import VideoReader, is_video
+from .streams import as_stream
+from .video import Frame, VideoReader, is_video
 
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Frame
 Key = TypeVar("Key")
 
 DEFAULT_SCORE_THR = 0.3  # for a model that has none of its own
@@ -34,7 +35,9 @@ class Prepared(NamedTuple):
     """An image that is ready for the model."""
 
     image: np.ndarray  # (H, W, 3): RGB, uint8, at its own size
-    packed: Any  # what the backend made of it
+    packed: Any  # the backend's input
+    frame: int | None = None  # as in `Detections`
+    time: float | None = None
 
 
 class Detector:
@@ -60,10 +63,9 @@ class Detector:
         choices = (score_thr, self.settings.score_thr, DEFAULT_SCORE_THR)
         self.score_thr = next(choice for choice in choices if choice is not None)
         self.only = None if classes is None else require_classes("The model", classes, self.classes)
-        if (iou is not None and self.limits.iou is None) or (
-            max_det and not self.limits.max_per_img
-        ):
-            raise UserError("The model's test_cfg has no setting for --iou or --max-det to change.")
+        has_iou, has_cap = self.limits.iou is not None, bool(self.limits.max_per_img)
+        if (iou is not None and not has_iou) or (max_det and not has_cap):
+            raise UserError("This model has no setting for --iou or --max-det. Remove the option.")
         if iou is not None:
             self.limits = self.limits._replace(iou=as_fraction(iou, "IoU threshold"))
         if max_det is None:
@@ -96,18 +98,17 @@ class Detector:
 
         Args:
             checkpoint: A `.pth` or an exported `.onnx` file: a path, a URL or a published name.
-            config: A config's path or shipped name. Only checkpoints from elsewhere need one.
+            config: A config's path or name. Only a checkpoint from another tool needs one.
             device: Such as "cpu" or "cuda:1". By default, CUDA if there is one.
-            tta: Test at several scales and, if training mirrored its images, with a flip too.
+            tta: Test-time augmentation: several scales, and a flip if training used flips.
             score_thr: Keep detections that score above this. By default, the threshold with the
                 best F1 on validation, or 0.3 if the model has none.
-            batch_size: The most images or tiles in one pass. By default, 1 on a CPU, else 8.
-            size: The input's side, or its (long, short) sides. By default, as validated.
-            tile: Detect in overlapping tiles of this many pixels. 0 for none; by default, as
-                trained.
-            iou: The threshold of non-maximum suppression. By default, the config's.
-            max_det: The most detections in an image or a tile. By default, as validated.
-            classes: Give only the detections of these classes.
+            batch_size: Images or tiles in one batch. By default, 1 on a CPU, else 8.
+            size: Resize images to fit this side, or (long, short). By default, as in validation.
+            tile: The side of overlapping tiles in pixels, or 0 for none. By default, as trained.
+            iou: The IoU threshold of non-maximum suppression. By default, the config's.
+            max_det: The limit on detections in an image or a tile. By default, as in validation.
+            classes: Keep only the detections of these classes.
             amp: Run in mixed precision.
             compile: Run through `torch.compile`.
             cfg_options: Overrides for the config, by their dotted keys.
@@ -119,10 +120,9 @@ class Detector:
             from .onnx.runtime import OnnxBackend
 
             backend = OnnxBackend(path, device)
-            options = dict(
-                config=config, cfg_options=cfg_options, tta=tta, amp=amp, compile=compile
+            backend.refuse(
+                size, config=config, cfg_options=cfg_options, tta=tta, amp=amp, compile=compile
             )
-            backend.refuse(size, **options)
         else:
             from ..checkpoints.loading import load_model
             from .torch_backend import TorchBackend
@@ -133,7 +133,7 @@ class Detector:
 
     @property
     def max_det(self) -> int | None:
-        """The most detections in an image or a tile. None if there is no limit."""
+        """The limit on detections in an image or a tile. None if there is no limit."""
         return max(self.limits.max_per_img or 0, 0) or None
 
     def make_room(self, count: int | None) -> None:
@@ -165,22 +165,40 @@ class Detector:
     def __call__(self, images: Any, score_thr: float | None = None) -> Any:
         """Detect objects in a path, a PIL image or an RGB uint8 array, or in each of a list.
 
-        `score_thr` holds for this call only.
+        `score_thr` applies to this call only.
         """
         if isinstance(images, list | tuple):
             return list(self.stream(images, score_thr))
         return next(self.run([(None, self.prepare(images))], score_thr))[1]
 
     def stream(
-        self, images: Iterable[ImageLike] | ImageLike, score_thr: float | None = None
+        self, images: Any, score_thr: float | None = None, *, every: int = 1
     ) -> Iterator[Detections]:
-        """Yield the detections of each image, or of each frame of a video file, in turn."""
-        prepared = (future.result() for future in self.prepare_ahead(_as_images(images)))
-        for _, detections in self.run(enumerate(prepared), score_thr):
-            yield detections
+        """Yield the detections of each image or frame in turn, or of every Nth with `every`.
+
+        `images` is an iterable of images, a video file, a camera's number, a stream's URL or a
+        `cv2.VideoCapture`. A live source drops the frames that the model has no time for. Close
+        this iterator, or leave its `for` loop, before you release your own capture.
+        """
+        require_whole(1, every=every)
+        if source := as_stream(images) or (_is_video_file(images) and Path(images)):
+            with closing(VideoReader(source, every)) as video:
+                if video.live:  # No frame waits for a batch to fill, because it would get old.
+                    yield from (self(frame, score_thr) for frame in video)
+                else:
+                    yield from self.stream(video, score_thr)
+            return
+        if _is_array_image(images) or isinstance(images, str | os.PathLike | Image.Image):
+            images = [images]
+        # Only files are read ahead. An array may be a camera's buffer, which is soon overwritten.
+        futures = ahead(self.prepare, islice(images, 0, None, every), self.read_ahead, _is_path)
+        for _, found in self.run(enumerate(future.result() for future in futures), score_thr):
+            yield found
 
     def prepare(self, image: ImageLike) -> Prepared:
-        """Read and resize one image. Whatever is wrong with it is raised here, not in `run`."""
+        """Read and resize one image. A bad image raises its error here, and not in `run`."""
+        if isinstance(image, Frame):
+            return self.prepare_pixels(image.pixels)._replace(frame=image.number, time=image.time)
         return self.prepare_pixels(_read(image))
 
     def prepare_pixels(self, rgb: np.ndarray) -> Prepared:
@@ -189,13 +207,8 @@ class Detector:
 
     @property
     def read_ahead(self) -> int:
-        """How many images to prepare while the model runs. Those that need tiles are large."""
+        """How many images to prepare while the model runs. Images that need tiles are large."""
         return 1 if self.tile else self.batch_size + THREADS
-
-    def prepare_ahead(self, images: Iterable[ImageLike]) -> Iterator[Future[Prepared]]:
-        """Prepare images in threads, and yield them in order. Files are read a batch ahead."""
-        # Pixels in memory cannot wait: they may be a camera's, which the next frame overwrites.
-        return ahead(self.prepare, images, self.read_ahead, can_wait=_is_path)
 
     def run(
         self,
@@ -203,9 +216,9 @@ class Detector:
         score_thr: float | None = None,
         keep_lowered: bool = False,
     ) -> Iterator[tuple[Key, Detections]]:
-        """Detect in prepared images, in batches and in order. Each key comes back untouched.
+        """Detect in prepared images, in batches and in order. Each key is returned with its result.
 
-        Soft-NMS may lower a score to under the threshold. `keep_lowered` keeps such detections.
+        Soft-NMS may lower a score to below the threshold. `keep_lowered` keeps such detections.
         """
         for batch in _batches(items, 1 if self.tile else self.batch_size):  # or tiles fill a batch
             keys, images = zip(*batch, strict=True)
@@ -217,13 +230,13 @@ class Detector:
                 found = self.backend.detect([image.packed for image in images], limits)
                 results = [(each, [each]) for each in found]
             for key, image, result in zip(keys, images, results, strict=True):
-                yield key, self._detections(image.image, *result, -1 if keep_lowered else threshold)
+                yield key, self._detections(image, *result, -1 if keep_lowered else threshold)
 
     def _detect_in_tiles(
         self, image: Prepared, tile: int, limits: Limits
     ) -> tuple[Found, list[Found]]:
-        """Give the merged detections, and those of each view that the limit on them matters for."""
-        # Faint pieces take part in the merge, so that a threshold only ever leaves some out.
+        """Give the merged detections, and those of each tile, to which `max_det` applies."""
+        # Low scores are merged too, so that the threshold removes boxes but never changes one.
         limits = limits._replace(score_thr=min(limits.score_thr, self.limits.score_thr))
         (whole,) = self.backend.detect([image.packed], limits)
         height, width = image.image.shape[:2]
@@ -237,14 +250,15 @@ class Detector:
         return join_tiles(whole, tiles, windows), tiles
 
     def _detections(
-        self, image: np.ndarray, found: Found, views: list[Found], score_thr: float
+        self, image: Prepared, found: Found, views: list[Found], score_thr: float
     ) -> Detections:
         kept = found["scores"] > score_thr
         if self.only is not None:
             kept &= np.isin(found["labels"], [self.classes.index(name) for name in self.only])
         is_full = any((view["scores"] > score_thr).sum() == self.max_det for view in views)
         fields: dict[str, Any] = dict(initial_points=None, cells=None) | select(found, kept)
-        return Detections(**fields, classes=self.classes, image=image, limit_reached=is_full)
+        fields |= dict(image=image.image, frame=image.frame, time=image.time)
+        return Detections(**fields, classes=self.classes, limit_reached=is_full)
 
 
 def _batches(items: Iterable[Key], size: int) -> Iterator[list[Key]]:
@@ -257,35 +271,30 @@ def _is_path(image: object) -> bool:
     return isinstance(image, str | os.PathLike)
 
 
-def _as_images(source: Any) -> Iterable[ImageLike]:
-    """What to iterate over: not a path's letters, nor an image's rows."""
-    if _is_path(source) and is_video(Path(source)) and os.path.isfile(source):
-        return VideoReader(Path(source))
-    is_picture = isinstance(source, np.ndarray) and source.shape[2:] in ((), (3,), (4,))
-    return [source] if is_picture or _is_path(source) or isinstance(source, Image.Image) else source
+def _is_video_file(source: Any) -> bool:
+    return _is_path(source) and is_video(Path(source)) and os.path.isfile(source)
 
 
-def _read(image: object) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        if os.path.isdir(image):
-            raise UserError(
-                f"{image}: is a folder. Give a list of its images, such as "
-                "sorted(Path(folder).glob('*.jpg')), or use `reppoints predict`."
-            )
-        if is_video(Path(image)) and os.path.isfile(image):
-            raise UserError(
-                f"{image}: is a video. Detector.stream(path) yields each frame's result."
-            )
-        return read_image(Path(image))
-    if isinstance(image, Image.Image):
-        return read_image(image)
+def _is_array_image(image: object) -> bool:
+    return isinstance(image, np.ndarray) and image.shape[2:] in ((), (3,), (4,))
+
+
+def _read(image: Any) -> np.ndarray:
+    if video := as_stream(image) or (_is_video_file(image) and image):
+        raise UserError(f"{video}: is a video or a URL. Detector.stream reads its frames.")
+    if _is_path(image) and os.path.isdir(image):
+        raise UserError(
+            f"{image}: is a folder. Give a list of its images, such as "
+            "sorted(Path(folder).glob('*.jpg')), or use `reppoints predict`."
+        )
+    if _is_path(image) or isinstance(image, Image.Image):
+        return read_image(Path(image) if _is_path(image) else image)
     if not isinstance(image, np.ndarray):
         raise UserError(
             f"Cannot detect in a {type(image).__name__}. Give a path, a PIL image or an RGB array, "
-            "or a list of them; Detector.stream takes any other iterable of them."
+            "or a list of them. For any other iterable, use Detector.stream."
         )
-    is_picture = image.ndim >= 2 and image.shape[2:] in ((), (3,), (4,)) and image.size > 0
-    if image.dtype != np.uint8 or not is_picture:
+    if not (_is_array_image(image) and image.ndim >= 2 and image.size and image.dtype == np.uint8):
         raise UserError(
             f"The array has shape {image.shape} and type {image.dtype}. Give one image as "
             "(height, width, 3) RGB, of type uint8 with values from 0 to 255."

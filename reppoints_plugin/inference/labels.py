@@ -46,8 +46,9 @@ class LabelSet:
 
     def __init__(self, inputs: Inputs, out: Path) -> None:
         """Name every file, and refuse to go on if anything in `out` would be lost."""
-        self.out = out
-        self.images = out / self.image_folder
+        if inputs.stream:
+            raise UserError(f"{inputs.stream}: --format needs files. Record a video file first.")
+        self.out, self.images = out, out / self.image_folder
         wishes = {}
         for source, kind in inputs.files.items():
             parts = os.path.relpath(source, inputs.root).split(os.sep)
@@ -57,8 +58,11 @@ class LabelSet:
         self.copies = unique_paths(wishes, by_stem=True)
         self._hashes: dict[Path, bytes] = {}  # of each input's content, and its name in the set
         for source, copy in self.copies.items():
-            with suppress(OSError):  # An input that cannot be read is reported when its turn comes.
-                self._hashes[copy] = content_hash(copy.relative_to(self.images).as_posix(), source)
+            name = copy.relative_to(self.images).as_posix()
+            if inputs.every > 1 and copy.suffix == FRAMES:  # Other frames make another batch.
+                name += f"/{inputs.every}"
+            with suppress(OSError):  # An input that cannot be read is reported later.
+                self._hashes[copy] = content_hash(name, source)
         self._saved: dict[Path, dict[int, Labelled]] = {source: {} for source in self.copies}
         self._refuse_another_batch()
         targets = [*self.copies.values(), *(out / name for name in self.index_files)]

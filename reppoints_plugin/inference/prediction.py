@@ -1,11 +1,12 @@
-"""Run a detector over many files, writing each result as it comes."""
+"""Run a detector over many files or over a stream, and write each result as it comes."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,24 +18,21 @@ from .ahead import ahead
 from .detector import Detector, Prepared
 from .inputs import Inputs
 from .labels import LABEL_SETS
-from .pictures import check_targets, frame_path, plan_pictures, save_picture
+from .pictures import FRAMES, check_targets, frame_path, plan_pictures, save_picture
 from .results import Detections
-from .video import ImageFrames, VideoReader, is_video, write_video
+from .streams import Stream
+from .video import Frame, ImageFrames, VideoReader, is_video, write_video
 
 PREDICTIONS = "predictions.json"
 _OWNER = "predict"
 _CLASSES_IN_SUMMARY = 8
 
 Record = dict[str, Any]  # an image or a frame in predictions.json
-
-
-class Origin(NamedTuple):
-    source: Path
-    frame: int | None = None  # in a video, an animation or a TIFF of several pages
+Source = Path | Stream
 
 
 class Prediction:
-    """One run of `reppoints predict`. What it may not write is refused before any model loads."""
+    """One run of `reppoints predict`. It checks the output paths before any model is loaded."""
 
     def __init__(
         self,
@@ -46,33 +44,41 @@ class Prediction:
     ) -> None:
         self.inputs, self.out, self.trace = inputs, out, trace
         self.label_set = None if format == "json" else LABEL_SETS[format](inputs, out)
-        # Beside labels, no tool may find a drawing under the name of the image that it shows.
+        # A labelling tool must not find a drawing under the name of the image that it shows.
         self.picture_folder, prefix = (out / "pictures", "drawn_") if self.label_set else (out, "")
         drawn = inputs.files if pictures else {}
-        self.pictures = plan_pictures(drawn, inputs.root, self.picture_folder, prefix)
+        self.pictures: dict[Any, Path] = plan_pictures(
+            drawn, inputs.root, self.picture_folder, prefix
+        )
+        if inputs.stream:  # It cannot be read again, so its results are never replaced.
+            folder = out / f"stream{FRAMES}"
+            self.pictures = {inputs.stream: folder} if pictures else {}
+            for earlier in filter(os.path.lexists, (out / PREDICTIONS, folder)):
+                raise UserError(f"{earlier}: already exists. Give each stream a new --out folder.")
         check_targets([*self.pictures.values(), out / PREDICTIONS], inputs.files, _OWNER)
 
-        self.done: Counter[str] = Counter()  # how many of "image" and of "frame"
-        self.full = 0  # those that have as many detections as the model may give
+        self.done: Counter[str] = Counter()  # the numbers of "image" and of "frame"
+        self.full = 0  # how many of those reached the limit on detections
         self.found: Counter[str] = Counter()  # detections by class name
         self.problems = list(inputs.problems)  # one message for each bad file
+        self._stream: VideoReader | None = None
 
     def run(self, detector: Detector) -> None:
-        """Detect in the images, and then in the videos. A bad file is noted and passed over.
+        """Detect in the images, and then in the videos. A bad file is noted and skipped.
 
-        If the work stops early, the lists of results are written with what was finished.
+        If the run stops early, everything that was finished is written.
         """
-        if self.label_set:
-            self.label_set.start()
-        try:
-            with closing(self._records(detector)) as records:
-                _write_json_list(self.out / PREDICTIONS, records)
-        finally:
+        with ExitStack() as stack:
             if self.label_set:
-                self.label_set.finish(detector.classes)
+                self.label_set.start()
+                stack.callback(self.label_set.finish, detector.classes)
+            if self.inputs.stream:  # A stalled stream is slow to close, so that is done last.
+                self._stream = VideoReader(self.inputs.stream, self.inputs.every)
+                stack.callback(self._stream.close)
+            self._write(stack.enter_context(closing(self._records(detector))))
 
     def summary(self, detector: Detector) -> Iterator[str]:
-        """The lines that say what was found and where it is, if anything could be read."""
+        """The lines that say what was found and where it is. None if nothing could be read."""
         if not self.done:
             return
         where = " and ".join(counted(number, noun) for noun, number in self.done.items())
@@ -88,6 +94,8 @@ class Prediction:
                 f"The limit of {detector.max_det} detections was reached in {self.full} of the "
                 "images, so objects may be missing. Raise it with --max-det."
             )
+        if self._stream and self._stream.dropped:
+            yield f"Dropped {counted(self._stream.dropped, 'frame')} to keep up with the stream."
         yield f"Detections: {self.out / PREDICTIONS}"
         if self.label_set:
             yield f"Labels: {self.out / self.label_set.index}"
@@ -95,103 +103,88 @@ class Prediction:
             yield f"Pictures: {self.picture_folder}"
 
     def _records(self, detector: Detector) -> Generator[Record, None, None]:
-        images = [source for source, kind in self.inputs.files.items() if kind == "image"]
-        origins = map(Origin, Progress(images, desc="Images"))
-        yield from self._detect(detector, zip(origins, detector.prepare_ahead(images), strict=True))
-        for source, kind in self.inputs.files.items():
-            if kind != "image":
-                yield from self._video(detector, source)
+        if self._stream:
+            yield from self._detect(detector, self._frames(self._stream), live=self._stream.live)
+        images = [(path, path) for path, kind in self.inputs.files.items() if kind == "image"]
+        yield from self._detect(detector, Progress(images, desc="Images"))
+        for path in (path for path, kind in self.inputs.files.items() if kind != "image"):
+            try:
+                video = (VideoReader if is_video(path) else ImageFrames)(path, self.inputs.every)
+            except UserError as error:
+                self.problems.append(str(error))
+                continue
+            target = self.pictures.get(path, self.out)  # If no frame is drawn, no file is written.
+            with write_video(target, video.fps / video.every, _OWNER) as add_frame:
+                yield from self._detect(detector, self._frames(video), add_frame)
 
-    def _video(self, detector: Detector, source: Path) -> Iterator[Record]:
+    def _frames(self, video: VideoReader | ImageFrames) -> Iterator[tuple[Source, Frame]]:
+        total = video.length and len(range(0, video.length, video.every))
         try:
-            video = VideoReader(source) if is_video(source) else ImageFrames(source)
-        except UserError as error:
-            self.problems.append(str(error))
-            return
-        prepared = ahead(detector.prepare, self._frames(video))
-        pairs = ((Origin(source, number), frame) for number, frame in enumerate(prepared))
-        # If no frame is drawn, no file is written.
-        with write_video(self.pictures.get(source, self.out), video.fps, _OWNER) as add_frame:
-            yield from self._detect(detector, pairs, add_frame)
-
-    def _frames(self, video: VideoReader | ImageFrames) -> Iterator[np.ndarray]:
-        try:
-            yield from Progress(video, desc=f"{video.path.name}: frame", total=video.length)
+            for frame in Progress(iter(video), desc=f"{video.source}: frame", total=total):
+                yield video.source, frame
         except UserError as error:  # Not raised, so that the frames before it are still written.
             self.problems.append(str(error))
 
     def _detect(
         self,
         detector: Detector,
-        pairs: Iterable[tuple[Origin, Future[Prepared]]],
+        images: Iterable[tuple[Source, Path | Frame]],
         add_frame: Callable[[np.ndarray], None] | None = None,
+        live: bool = False,
     ) -> Iterator[Record]:
-        """The model runs in this thread, while others read its inputs and save its results."""
-        for future in ahead(self._save, detector.run(self._readable(pairs))):
-            found, record, video_frame = future.result()
+        """The model runs in this thread, while other threads read images and save results."""
+        if live:  # No frame waits in a batch or a queue, where it would get old.
+            detector.batch_size = 1
+        depth = 0 if live else detector.read_ahead
+        prepared = ahead(lambda pair: (pair[0], detector.prepare(pair[1])), images, depth)
+        for future in ahead(self._save, detector.run(self._readable(prepared)), depth):
+            source, found, video_frame = future.result()
             if add_frame and video_frame is not None:
                 add_frame(video_frame)
             self.found.update(found.names)
             self.full += found.limit_reached
-            self.done["frame" if "frame" in record else "image"] += 1
-            yield record
+            self.done["image" if found.frame is None else "frame"] += 1
+            yield dict(file=str(source)) | found.to_dict(trace=self.trace)
 
     def _readable(
-        self, pairs: Iterable[tuple[Origin, Future[Prepared]]]
-    ) -> Iterator[tuple[Origin, Prepared]]:
-        for origin, future in pairs:
+        self, futures: Iterable[Future[tuple[Source, Prepared]]]
+    ) -> Iterator[tuple[Source, Prepared]]:
+        for future in futures:
             try:
-                yield origin, future.result()
+                yield future.result()
             except UserError as error:
-                where = "" if origin.frame is None else f"{origin.source}, frame {origin.frame}: "
-                self.problems.append(f"{where}{error}")
+                self.problems.append(str(error))
 
-    def _save(
-        self, result: tuple[Origin, Detections]
-    ) -> tuple[Detections, Record, np.ndarray | None]:
-        """Write what can be written in any order. A video's drawn frame is handed back."""
-        (source, frame), found = result
+    def _save(self, result: tuple[Any, Detections]) -> tuple[Source, Detections, np.ndarray | None]:
+        """Write labels and pictures. A video's frames must stay in order, so those are returned."""
+        source, found = result
         if self.label_set:
-            self.label_set.save(source, frame, found)
-        video_frame = None
+            self.label_set.save(source, found.frame, found)
         if source in self.pictures:
             picture = found.draw(trace=self.trace)
-            if self.inputs.files[source] == "video":
-                video_frame = np.asarray(picture)
-            else:
-                save_picture(picture, frame_path(self.pictures[source], frame, ".png"), _OWNER)
-        where = dict(file=str(source)) | ({} if frame is None else dict(frame=frame))
-        return found, where | found.to_dict(trace=self.trace), video_frame
+            if self.inputs.files.get(source) == "video":
+                return source, found, np.asarray(picture)
+            path = frame_path(
+                self.pictures[source], found.frame, ".jpg" if self._stream else ".png"
+            )
+            save_picture(picture, path, _OWNER)
+        return source, found, None
 
-
-def describe_settings(detector: Detector) -> str:
-    """The line that a run starts with."""
-    settings = [f"score threshold {detector.score_thr:g}"]
-    if detector.size:
-        long, short = detector.size
-        settings.insert(0, f"size {long}" if long == short else f"size {long}x{short}")
-    if detector.tile:
-        settings.append(f"tiles of {detector.tile} pixels")
-    return f"Predicting on {detector.device}: {', '.join(settings)}."
-
-
-def _write_json_list(path: Path, records: Iterator[Record]) -> None:
-    """Write a JSON list as its records come, one on each line.
-
-    If the work stops early, the list is closed and kept. With no records, an earlier list stays.
-    """
-    first, stop = next(records, None), None
-    if first is None:
-        return
-    with atomic_write(path, _OWNER) as file:
-        file.write(b"[\n" + encode_json(first))
-        try:
-            for record in records:
-                file.write(b",\n" + encode_json(record))
-        except OSError:  # After a failed write, the end of the list is in doubt.
-            raise
-        except BaseException as error:
-            stop = error
-        file.write(b"\n]\n")
-    if stop is not None:
-        raise stop
+    def _write(self, records: Iterator[Record]) -> None:
+        """Write predictions.json, one record on each line. With no records, nothing is written."""
+        first, stop = next(records, None), None
+        if first is None:
+            return
+        owner = f"{_OWNER}.stream" if self._stream else _OWNER  # so a run on files refuses too
+        with atomic_write(self.out / PREDICTIONS, owner) as file:
+            file.write(b"[\n" + encode_json(first))
+            try:
+                for record in records:
+                    file.write(b",\n" + encode_json(record))
+            except OSError:  # After a failed write, the file may end in the middle of a record.
+                raise
+            except BaseException as error:  # such as Ctrl-C: the list is closed and kept
+                stop = error
+            file.write(b"\n]\n")
+        if stop is not None:
+            raise stop

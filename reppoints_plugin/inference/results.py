@@ -1,4 +1,4 @@
-"""One image's detections as numpy arrays, able to draw themselves."""
+"""One image's detections as NumPy arrays, with methods to select, draw and save them."""
 
 import io
 from collections import Counter
@@ -27,7 +27,7 @@ class Names(list[str]):
         return np.array(self, str) != other if isinstance(other, str) else super().__ne__(other)
 
 
-# PyYAML goes by the exact type, and would refuse the names or write them as a Python object.
+# PyYAML looks at the exact type. It would refuse the names or write them as a Python object.
 for _dumper in (yaml.SafeDumper, yaml.Dumper):
     yaml.add_representer(Names, yaml.SafeDumper.represent_list, _dumper)
 
@@ -52,7 +52,7 @@ class Detections:
     indices gives `Detections` of the same image.
     """
 
-    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image; upright also if oriented
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2, clipped to the image; upright for every model
     scores: np.ndarray  # (N,)
     labels: np.ndarray  # (N,): indices into `classes`
     points: np.ndarray  # (N, K, 2): the refined points, not clipped
@@ -61,7 +61,9 @@ class Detections:
     classes: tuple[str, ...]
     image: np.ndarray  # (H, W, 3): RGB, uint8
     corners: np.ndarray | None = None  # (N, 4, 2): an oriented model's rectangles, not clipped
-    limit_reached: bool = False  # whether `max_det` may have left out others, also in a tile
+    limit_reached: bool = False  # whether `max_det` may have removed some, also in a tile
+    frame: int | None = None  # the frame's number in its video or stream, counted from 0
+    time: float | None = None  # seconds since frame 0
 
     @property
     def names(self) -> Names:
@@ -98,13 +100,15 @@ class Detections:
             columns["cell"] = _rounded(cells, 2)
         height, width = self.image.shape[:2]
         rows = [{key: column[i] for key, column in columns.items()} for i in range(len(self))]
-        return {"width": width, "height": height, "detections": rows}
+        record = dict(frame=self.frame, time=self.time and round(self.time, 3))
+        known = {key: value for key, value in record.items() if value is not None}
+        return known | {"width": width, "height": height, "detections": rows}
 
     def _trace(self) -> tuple[np.ndarray, np.ndarray]:
         if self.initial_points is None or self.cells is None:
             raise UserError(
-                "This model gives no cells or initial points to trace. Is it an ONNX file of an "
-                "earlier release? Export it again from its checkpoint."
+                "This model gives no cells or initial points to trace. If it is an ONNX file from "
+                "an earlier release, export it again from its checkpoint."
             )
         return self.initial_points, self.cells
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from matplotlib import font_manager
 
-from reppoints_plugin.inference.drawing.captions import DEFAULT_FONT, Layout, lettering
+from reppoints_plugin.inference.captions import DEFAULT_FONT, Layout, lettering
 
 NO_POINTS = np.empty((0, 2))
 
@@ -26,7 +26,7 @@ def test_other_scripts_come_from_a_system_font_that_has_them(monkeypatch, tmp_pa
 def test_a_name_that_no_font_has_becomes_its_number_with_a_warning(monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [DEFAULT_FONT])
     with pytest.warns(UserWarning, match="白细胞.*fonts-noto-cjk"):
-        assert lettering("白细胞", 7).text == "class 7"
+        assert lettering("白细胞", 7)[0] == "class 7"
 
 
 def test_caption_sits_above_the_top_left_corner():

@@ -10,11 +10,11 @@ import pytest
 from helpers import untrained_checkpoint
 from PIL import Image
 
-from reppoints_plugin import Detector
 from reppoints_plugin.checkpoints.files import read_checkpoint, write_checkpoint
 from reppoints_plugin.checkpoints.loading import load_model
 from reppoints_plugin.cli import main
 from reppoints_plugin.inference import prediction
+from reppoints_plugin.inference.torch_backend import TorchBackend
 from reppoints_plugin.inference.video import VideoReader, write_video
 
 
@@ -122,7 +122,10 @@ def test_a_video_gives_a_drawn_video_and_numbered_records(predict, photo, tmp_pa
     written = records(tmp_path / "out")
     assert [(r["file"], r["frame"]) for r in written] == [("clip.mp4", n) for n in range(3)]
     drawn = VideoReader(tmp_path / "out/clip.mp4")
-    frames, plain = np.stack(list(drawn)), np.stack(list(VideoReader(tmp_path / "clip.mp4")))
+    frames, plain = (
+        np.stack([frame.pixels for frame in video])
+        for video in (drawn, VideoReader(tmp_path / "clip.mp4"))
+    )
     assert (drawn.fps, frames.shape) == (5, plain.shape)
     assert (np.abs(frames.astype(int) - plain) > 100).any(axis=(1, 2, 3)).all()
 
@@ -209,11 +212,11 @@ def test_the_checkpoints_own_size_and_threshold_are_used_and_printed(
     threshold = round((scores[2] + scores[3]) / 2, 5)
     write_checkpoint("tuned.pth", content | dict(meta=content["meta"] | dict(score_thr=threshold)))
     assert main(["predict", "tuned.pth", "a.png", "--out", "out"]) == 0
-    assert f"size 128, score threshold {threshold}." in capsys.readouterr().out
+    assert f"at 128 pixels, with score threshold {threshold}." in capsys.readouterr().out
     assert len(records(tmp_path / "out")[0]["detections"]) == 3
 
     assert predict("a.png", "--out", "out", "--size", "192", "96", "--tile", "256") == 0
-    assert "size 192x96, score threshold 0.05, tiles of 256 pixels" in capsys.readouterr().out
+    assert "192x96 pixels, in tiles of 256, with score threshold 0.05" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("words", [["typo.pth", "a.png"], ["model.pth", "typo.png"]])
@@ -232,17 +235,17 @@ def test_a_mistyped_path_fails_before_torch_is_imported(save, tmp_path, words):
 def test_sigterm_keeps_the_finished_results_and_the_command_runs_again(
     predict, save, tmp_path, monkeypatch
 ):
-    def prepare_ahead(self, images):
-        for number, future in enumerate(original(self, images)):
-            if number == 7:
-                signal.raise_signal(signal.SIGTERM)
-            yield future
+    def detect(self, inputs, limits):
+        seen.extend(inputs)
+        if len(seen) > 7:
+            signal.raise_signal(signal.SIGTERM)
+        return original(self, inputs, limits)
 
     for number in range(9):
         save(f"in/{number}.png")
-    original = Detector.prepare_ahead
+    original, seen = TorchBackend.detect, []
     with monkeypatch.context() as patch:
-        patch.setattr(Detector, "prepare_ahead", prepare_ahead)
+        patch.setattr(TorchBackend, "detect", detect)
         assert predict("in", "--out", "out") == 143
     assert 0 < len(records(tmp_path / "out")) <= 7
     assert predict("in", "--out", "out") == 0
@@ -255,3 +258,27 @@ def test_images_that_reach_the_limit_on_detections_are_counted(predict, save, ca
     assert "limit of 8 detections was reached in 1 of" in capsys.readouterr().out
     assert predict("a.png", "--out", "out", "--no-pictures", "--score-thr", "1") == 0
     assert "limit" not in capsys.readouterr().out
+
+
+def test_every_nth_frame_keeps_its_number_and_time_and_the_video_its_duration(
+    predict, photo, save, tmp_path, capsys
+):
+    frames = [photo(320, 180, seed) for seed in range(7)]
+    with write_video(tmp_path / "in/a.mp4", fps=200) as add:
+        for frame in frames:
+            add(frame)
+    first, *rest = map(Image.fromarray, frames[:4])
+    first.save(tmp_path / "in/b.gif", save_all=True, append_images=rest)
+    save("in/c.png")
+    assert predict("in", "--out", "out", "--every", "3", "--format", "yolo") == 0
+    seen = [(r["file"][3], r.get("frame"), r.get("time")) for r in records(tmp_path / "out")]
+    clip = [("a", 0, 0), ("a", 3, 0.015), ("a", 6, 0.03)]
+    assert seen == [("c", None, None), *clip, ("b", 0, None), ("b", 3, None)]
+    drawn = VideoReader(tmp_path / "out/pictures/drawn_a.mp4")
+    assert (drawn.length, drawn.fps) == (3, pytest.approx(200 / 3, abs=0.01))
+    assert (
+        "./images/train/a.mp4.frames/frame_000006.jpg" in (tmp_path / "out/train.txt").read_text()
+    )
+    # Other frames would drop these from the list of labelled images.
+    assert predict("in", "--out", "out", "--every", "2", "--format", "yolo") == 2
+    assert "earlier batch" in capsys.readouterr().err

@@ -97,5 +97,5 @@ def test_an_empty_selection_is_false_and_draws_the_bare_image(index):
 def test_a_result_without_a_trace_is_indexed_but_not_traced():
     found = replace(detections(0.1), initial_points=None, cells=None)[:1]
     assert found.names == ["carré"]
-    with pytest.raises(UserError, match="Export it again"):
+    with pytest.raises(UserError, match="export it again"):
         found.to_dict(trace=True)

@@ -18,7 +18,7 @@ def test_frames_come_back_in_order_as_rgb_with_no_pixel_cut_off(tmp_path):
         for colour in colours:
             add(np.full((33, 49, 3), colour, np.uint8))
     video = VideoReader(tmp_path / "vidéo 100%d.mp4")
-    frames = np.stack(list(video))
+    frames = np.stack([frame.pixels for frame in video])
     assert (video.fps, video.length, frames.shape) == (12.5, 3, (3, 34, 50, 3))
     np.testing.assert_allclose(frames.mean(axis=(1, 2)), colours, atol=8)
 
@@ -91,11 +91,13 @@ def test_a_video_that_lacks_only_its_last_frames_is_named_in_a_warning(tmp_path,
 
 def test_a_video_that_a_phone_recorded_on_its_side_is_read_upright(tmp_path):
     content = bytearray(record(tmp_path / "a.mp4").read_bytes())
-    stored = next(iter(VideoReader(tmp_path / "a.mp4")))
+    stored = next(iter(VideoReader(tmp_path / "a.mp4"))).pixels
     matrix = content.index(b"tkhd") + 44  # The track's header holds it, in 16.16 fixed point.
     np.frombuffer(content, ">i4", 5, matrix)[:] = np.array([0, 1, 0, -1, 0]) * 2**16
     (tmp_path / "a.mp4").write_bytes(content)
-    np.testing.assert_array_equal(next(iter(VideoReader(tmp_path / "a.mp4"))), np.rot90(stored, -1))
+    np.testing.assert_array_equal(
+        next(iter(VideoReader(tmp_path / "a.mp4"))).pixels, np.rot90(stored, -1)
+    )
 
 
 def test_a_live_recording_that_states_no_size_is_whole(tmp_path):
@@ -142,7 +144,7 @@ def test_the_overviews_of_a_tiff_are_not_pages(tmp_path):
         for width, subfile_type in [(64, 0), (32, 1), (48, 2)]:
             Image.new("RGB", (width, 8)).save(pages, "TIFF", tiffinfo={254: subfile_type})
             pages.newFrame()
-    assert [page.shape[1] for page in ImageFrames(tmp_path / "a.tif")] == [64, 48]
+    assert [page.pixels.shape[1] for page in ImageFrames(tmp_path / "a.tif")] == [64, 48]
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.png", "a.tif", "a.webp"])
