@@ -2,6 +2,10 @@
 
 python benchmarks/scoring.py            # about two minutes, most of them pycocotools'
 python benchmarks/scoring.py --scale 0.1
+
+It measures from a model's tensors to the figures, with the labels already read. Memory is the peak
+that the call adds. Our figures are medians, and pycocotools runs once. The report decodes one image
+for each of its pictures: 640x480 here, so large photos take longer.
 """
 
 import argparse

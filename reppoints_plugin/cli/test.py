@@ -14,10 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("config", nargs="?", help="only for a checkpoint that reppoints did not train")
     add("checkpoint", help="a .pth or .onnx file, a published model's name, a URL, or hf://...")
     common.add_run_arguments(parser, "a folder beside the checkpoint")
-    splits = ["train", "val", "test", "all"]
-    add(
-        "--split", choices=splits, help="the images to score (default: test if it exists, else val)"
-    )
+    about = "the images to score (default: test if it exists, else val)"
+    add("--split", choices=["train", "val", "test", "all"], help=about)
     common.add_size(parser)
     common.add_flags(parser, "--tile", "--tta", "--iou", "--max-det")
     add("--out", metavar="FILE.pkl", help="also save the detections in mmdet's format")

@@ -49,9 +49,8 @@ def score_dataset(
     for info, found in Progress(results, desc="scoring", total=len(share), disable=share.start > 0):
         about = dict(img_id=info.get("img_id"), img_path=info["img_path"])
         about["ori_shape"] = found.image.shape[:2]
-        sample = labelled_sample(
-            about, info.get("instances", ()), 4 if found.corners is None else 8
-        )
+        box_width = 4 if found.corners is None else 8
+        sample = labelled_sample(about, info.get("instances", ()), box_width)
         sample.pred_instances = to_instances(vars(found))
         evaluator.process([sample])
         for viewer in viewers:
