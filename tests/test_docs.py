@@ -44,6 +44,7 @@ BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 NOT_RUN = {
     r"^pip install ": "It downloads packages.",
     r"^reppoints predict reppoints-moment": "It downloads a published model.",
+    r"^reppoints predict \S+ (0 |\"rtsp:)": "It needs a camera. test_streams.py serves its own.",
     r"^make gpu-check": "It needs a GPU. test_gpu_check.py runs the script on a CPU.",
     r"^make format lint typecheck test": "It runs these tests.",
     r"^srun ": "It needs Slurm. engine/test_processes.py trains with Slurm's variables.",
