@@ -20,12 +20,10 @@ import openvino
 from PIL import Image
 
 SCORE_THR = 0.3
-# For each run: OpenVINO's settings, how far a score may move, and the share that must agree.
-RUNS: dict[str, tuple[dict[str, str], float, float]] = {
-    "fp32": ({"INFERENCE_PRECISION_HINT": "f32"}, 0.01, 0.99),
-    "default": ({}, 0.05, 0.9),
-}
-PIXELS = 0.005  # how far a corner may move, as a share of the image's long side
+RUNS: dict[str, dict[str, str]] = {"fp32": {"INFERENCE_PRECISION_HINT": "f32"}, "default": {}}
+# How far a corner may move, as a share of the image's long side; how far a score may move; and
+# the share of the detections that must agree. Two runtimes round int8 differently in every layer.
+TOLERANCES = {"fp32": (0.001, 0.01, 0.99), "default": (0.005, 0.05, 0.9), "int8": (0.03, 0.15, 0.8)}
 
 
 def differences(wanted: dict[str, Any], found: dict[str, Any]) -> np.ndarray:
@@ -44,7 +42,7 @@ def differences(wanted: dict[str, Any], found: dict[str, Any]) -> np.ndarray:
     return np.array(rows).reshape(-1, 2)
 
 
-def check(path: Path, pictures: list[Image.Image]) -> bool:
+def check(path: Path, pictures: list[Image.Image], int8: bool) -> bool:
     """Print how well the runtimes agree on one file, and say whether that is good enough."""
     session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
@@ -54,7 +52,8 @@ def check(path: Path, pictures: list[Image.Image]) -> bool:
     images = [np.array(picture) for picture in pictures]
     expected = [dict(zip(names, session.run(names, {"image": i}), strict=True)) for i in images]
     passed = True
-    for run, (settings, score, share) in RUNS.items():
+    for run, settings in RUNS.items():
+        side, score, share = TOLERANCES["int8" if int8 else run]
         model = openvino.Core().compile_model(path, "CPU", settings)
         rows, agree = [], []
         for image, wanted in zip(images, expected, strict=True):
@@ -62,7 +61,7 @@ def check(path: Path, pictures: list[Image.Image]) -> bool:
             found = {name: outputs[name] for name in names}
             # In both directions, so that extra detections count as well as missing ones.
             rows.append(np.vstack([differences(wanted, found), differences(found, wanted)]))
-            agree += [row.all() for row in rows[-1] < (PIXELS * max(image.shape), score)]
+            agree += [row.all() for row in rows[-1] < (side * max(image.shape), score)]
         if not agree:
             sys.exit(f"{path}: finds nothing in these images. Give images of its classes.")
         pixels, scores = np.median(np.vstack(rows), axis=0)
@@ -81,10 +80,11 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--images", type=Path, required=True, help="a folder of JPEG files")
     parser.add_argument("--count", type=int, default=20, help="how many images to use")
+    parser.add_argument("--int8", action="store_true", help="the files are quantised")
     args = parser.parse_args()
     paths = sorted(args.images.rglob("*.jpg"))[: args.count]
     pictures = [Image.open(path).convert("RGB") for path in paths]
-    results = [check(path, pictures) for path in args.files]
+    results = [check(path, pictures, args.int8) for path in args.files]
     sys.exit(0 if all(results) else 1)
 
 

@@ -18,6 +18,7 @@ from reppoints_plugin.inference.onnx.resizing import Resizing
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+quantise = pytest.importorskip("reppoints_plugin.inference.onnx.quantise").quantise
 
 DINOV2 = dict(model_name="vit_small_patch14_reg4_dinov2", depth=4, embed_dim=24, num_heads=2)
 
@@ -180,6 +181,19 @@ def test_int8_quantises_the_convolutions_and_prints_what_that_costs(
     found, expected = (Detector.load(f)(shapes / "images" / "val_0001.png") for f in (path, fixed))
     assert found.cells is not None and found.classes == CLASSES
     assert found.scores[:5] == pytest.approx(expected.scores[:5], abs=0.05)
+
+
+@pytest.mark.parametrize("shape", [None, (128, 96)], ids=["any size", "fixed shape"])
+def test_int8_leaves_out_only_the_convolutions_whose_size_the_graph_reads(tmp_path, shape):
+    # OpenVINO gave wrong values for those. With no norm in the neck, the head reads their size.
+    checkpoint = untrained_checkpoint(tmp_path / "m.pth", {"model.neck.norm_cfg": None})
+    content = rp.export(checkpoint, tmp_path / "m.onnx", shape=shape).read_bytes()
+    nodes = onnx.load_from_string(quantise(content, [picture(128, 96)])).graph.node
+    restored = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    left_out = [n.name for n in nodes if n.op_type == "Conv" and n.input[1] not in restored]
+    assert any(name.startswith("/neck/fpn_convs") for name in left_out) == (shape is None)
+    assert not any(name.startswith("/backbone/") for name in left_out)
+    assert sum(node.op_type == "Resize" and node.name == "/Resize" for node in nodes) == (not shape)
 
 
 def test_no_detections_give_empty_arrays(tmp_path):

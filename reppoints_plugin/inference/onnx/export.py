@@ -24,7 +24,7 @@ from ..detector import Detector
 from .graph import WholeDetector
 from .reading import OUTPUTS, THRESHOLD_KEY
 from .resizing import Resizing
-from .runtime import IMAGE_SHAPE, TRACE, OnnxBackend
+from .runtime import IMAGE_SHAPE, TRACE, OnnxBackend, start_session
 
 _OPSET = 17
 _CHECKED = 20  # the best detections of each test picture
@@ -41,7 +41,7 @@ def to_onnx(detector: Detector, path: Path, shape: tuple[int, int] | None = None
         for value in (float(limits.score_thr), float(limits.iou or 0), *counts)
     ]
     whole = WholeDetector(detector.model, resizing, shape).eval()
-    model = _folded(_traced(whole, constants, path))
+    model = _folded(_traced(whole, constants, path), path)
     # Until here, these were inputs and outputs, so that their names survive. `OnnxBackend` finds
     # them by those names, and other programs need not know of them.
     graph = model.graph
@@ -89,15 +89,14 @@ def _traced(whole: WholeDetector, limits: list[torch.Tensor], path: Path) -> byt
     return buffer.getvalue()
 
 
-def _folded(content: bytes) -> onnx.ModelProto:
+def _folded(content: bytes, path: Path) -> onnx.ModelProto:
     """Compute the graph's constants now, and remove the nodes that repeat others or do nothing."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
     # The higher levels would add operators that only ONNX Runtime has.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
-        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        start_session(content, path, "cpu", options)
         model = onnx.load(options.optimized_model_filepath)
     del model.opset_import[:]  # the runtime lists all the operator sets that it knows
     model.opset_import.append(helper.make_opsetid("", _OPSET))

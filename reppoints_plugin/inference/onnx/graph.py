@@ -53,8 +53,10 @@ class WholeDetector(nn.Module):
         sizes = size.float()[None], padded.float()[None]
         found = head.candidates(first, *sizes, nms_pre[0], score_thr).at(0)
         original = image_shape[torch.tensor([1, 0])].float()
-        found = postprocess.rescaled(found, size.float() / original)
-        fields = postprocess.result_fields(found, original, head.converter)
+        factor = size.float() / original
+        fields = postprocess.result_fields(
+            postprocess.rescaled(found, factor), original, head.converter
+        )
 
         scores = found.scores
         if settings.min_bbox_size >= 0:
@@ -65,13 +67,13 @@ class WholeDetector(nn.Module):
             inds = (scores > score_thr).nonzero()[:, 0]
             chosen = fields["corners"][inds], scores[inds], groups[inds]
             kept = inds[rotated_nms(*chosen, iou, max_per_img)]
-        else:
-            # Each class gets its own row of scores. The usual way, which moves the boxes of each
-            # class far apart, would lose their precision in a file that is converted to fp16.
-            rows = torch.where(groups == torch.arange(count)[:, None], scores, -1)
-            kept = _NMS.apply(found.bboxes[None], rows[None], max_per_img, iou, score_thr)[:, 2]
-            kept = kept[scores[kept].sort(descending=True).indices[: max_per_img[0]]]
-        return tuple(values[kept] for values in fields.values())
+            return tuple(values[kept] for values in fields.values())
+        # Each class gets its own row of scores. The usual way, which moves the boxes of each class
+        # far apart, would lose their precision in a file that is converted to fp16.
+        rows = torch.where(groups == torch.arange(count)[:, None], scores, -1)
+        kept = _NMS.apply(found.bboxes[None], rows[None], max_per_img, iou, score_thr)[:, 2]
+        kept = kept[scores[kept].sort(descending=True).indices[: max_per_img[0]]]
+        return tuple(postprocess.rescaled(found.at(kept), factor))  # it is cheaper after NMS
 
     def _resized(self, image: Tensor) -> Tensor:
         """The (width, height) that `Resizing.size_of` gives, for an image of any size."""
@@ -88,11 +90,13 @@ class WholeDetector(nn.Module):
 
     def _network_input(self, image: Tensor, size: Tensor, padded: Tensor) -> Tensor:
         settings = self.detector.data_preprocessor
-        pixels = image.permute(2, 0, 1)[None]
+        pixels = image[None].permute(0, 3, 1, 2)  # OpenVINO does this without a copy
         if not settings._channel_conversion:  # the pipeline's images are BGR
             pixels = pixels.flip(1)
         target: Any = (size[1], size[0])  # tensors, so that the sizes stay in the graph
-        pixels = F.interpolate(pixels.float(), target, mode="bilinear")
+        pixels = pixels.float()
+        if not self.shape or self.shape != self.resizing.size_of(*self.shape):
+            pixels = F.interpolate(pixels, target, mode="bilinear")
         if settings._enable_normalize:  # one pass over the image, in place of two
             mean, variance = settings.mean.flatten(), settings.std.flatten() ** 2
             pixels = F.batch_norm(pixels, mean, variance, torch.ones(3), torch.zeros(3))

@@ -11,9 +11,7 @@ from onnxruntime import quantization
 
 from .reading import fixed_shape
 
-# Quantising these makes the whole backbone run on integers. In the head, only the convolutions are
-# quantised: the same operators compute positions there, and 8 bits are too few for those.
-_BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "Add", "MaxPool", "AveragePool")
+_ON_FEATURE_MAPS = ("Relu", "Clip", "Add", "MaxPool", "AveragePool", "Resize")
 
 
 class _Images(quantization.CalibrationDataReader):
@@ -26,23 +24,43 @@ class _Images(quantization.CalibrationDataReader):
 
 def quantise(content: bytes, images: Iterable[np.ndarray]) -> bytes:
     """Quantise an exported file. The `images` show what range of values each layer has."""
-    model = onnx.load_from_string(content)
-    chosen = [
-        node.name
-        for node in model.graph.node
-        if node.op_type == "Conv"
-        or (node.op_type in _BETWEEN_CONVOLUTIONS and node.name.startswith("/backbone/"))
-    ]
+    graph = onnx.load_from_string(content).graph
     with TemporaryDirectory() as folder:
-        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        source.write_bytes(content)
+        path = Path(folder, "model.onnx")
+        path.write_bytes(content)
+        # The file is folded already. Folding it again would remove the names of its limits.
+        quantization.quant_pre_process(path, path, skip_optimization=True, skip_symbolic_shape=True)
         quantization.quantize_static(
-            source,
-            target,
-            _Images(images, fixed_shape(model.graph)),
-            op_types_to_quantize=["Conv", *_BETWEEN_CONVOLUTIONS],
-            nodes_to_quantize=chosen,
+            path,
+            path,
+            _Images(images, fixed_shape(graph)),
+            op_types_to_quantize=["Conv", *_ON_FEATURE_MAPS],
+            nodes_to_quantize=_chosen_nodes(graph),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
         )
-        return target.read_bytes()
+        return path.read_bytes()
+
+
+def _chosen_nodes(graph: onnx.GraphProto) -> list[str]:
+    """Name the convolutions, and the simple operators that get their results.
+
+    The same operators also compute points and indices. Those stay as they are, since 8 bits are
+    too few for them.
+    """
+    # OpenVINO computes a quantised convolution wrongly if a Shape node reads its result. That
+    # happens in the neck and the head of a file for any image size, so those stay as they are too.
+    measured: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type == "Shape" or (
+            node.op_type in _ON_FEATURE_MAPS and node.output[0] in measured
+        ):
+            measured.update(node.input)
+    names: list[str] = []
+    maps: set[str] = set()
+    for node in (node for node in graph.node if node.output[0] not in measured):
+        inputs = node.input if node.op_type == "Add" else node.input[:1]
+        if node.op_type == "Conv" or (node.op_type in _ON_FEATURE_MAPS and maps >= set(inputs)):
+            names.append(node.name)
+            maps.update(node.output)
+    return names

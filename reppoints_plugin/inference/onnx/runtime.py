@@ -104,7 +104,8 @@ class OnnxBackend:
         for name, tensor in self._constants.items():
             array = np.full_like(numpy_helper.to_array(tensor), getattr(limits, name))
             tensor.CopyFrom(numpy_helper.from_array(array, name))
-        self.model, self.device = _session(self._file, self.path, self.device)
+        content, options = self._file.SerializeToString(), onnxruntime.SessionOptions()
+        self.model, self.device = start_session(content, self.path, self.device, options)
         self._started_with = limits
 
     def _run(self, feed: dict[str, np.ndarray], score_thr: float) -> Found:
@@ -135,7 +136,7 @@ def _add_input(graph: onnx.GraphProto, name: str, data_type: int, shape: Sequenc
         graph.input.append(helper.make_tensor_value_info(name, data_type, shape))
 
 
-def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
+def start_session(content: bytes, path: Path, device: str | None, options: Any) -> tuple[Any, str]:
     """Start the runtime, and name the device that it is on."""
     cuda, cpu = "CUDAExecutionProvider", "CPUExecutionProvider"
     providers: list[Any] = [cpu]
@@ -143,12 +144,11 @@ def _session(model: Any, path: Path, device: str | None) -> tuple[Any, str]:
     if gpu and cuda in onnxruntime.get_available_providers():
         onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
         providers.insert(0, (cuda, dict(device_id=gpu[1] or "0")))
-    options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # every error is also raised
     threads = os.environ.get("OMP_NUM_THREADS", "")  # which a checkpoint follows too
     options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
+        session = onnxruntime.InferenceSession(content, options, providers)
     except Exception as error:  # as above
         raise UserError(
             f"{path}: ONNX Runtime cannot load it ({first_line(error)}). Export it again."
