@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NoReturn
 
 from .. import __version__
@@ -35,13 +36,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    run = vars(args).pop("run")  # what is left are the command's own flags
     try:
+        args = parser.parse_args(argv)
+        run = vars(args).pop("run")  # what is left are the command's own flags
         with tidy_console(), handling_signals(_interrupt, signal.SIGTERM), _few_full_collections():
             return run(args)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        if find_spec("mmdet"):
+            raise
+        package = str(error.name).partition(".")[0]
+        fix = "The light install only predicts with ONNX files. Install again without --no-deps."
+        print(f"error: this command needs the package {package}. {fix}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # After `| head`, Python would try to write the rest as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

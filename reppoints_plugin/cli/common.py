@@ -3,8 +3,6 @@
 import argparse
 from typing import Any
 
-from mmengine.config import DictAction
-
 
 def positive(text: str) -> int:
     """An argparse type for counts."""
@@ -19,12 +17,21 @@ def _setting(text: str) -> str:
     return text
 
 
+class _Settings(argparse.Action):
+    """mmengine's `DictAction`. It is imported late, since the light install has no mmengine."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        from mmengine.config import DictAction
+
+        DictAction(self.option_strings, self.dest)(*arguments, **options)
+
+
 FLAGS: dict[str, dict[str, Any]] = {
     "--amp": dict(action="store_true", help="use mixed precision: bf16 if supported, else fp16"),
     "--cfg-options": dict(
         nargs="+",
         type=_setting,
-        action=DictAction,
+        action=_Settings,
         metavar="KEY=VALUE",
         help="override config entries, for example optim_wrapper.optimizer.lr=0.001",
     ),
