@@ -1,7 +1,9 @@
-"""Screen output and signal handling for the commands, `train` and `evaluate`."""
+"""Screen output, signals and memory settings for the commands, `train` and `evaluate`."""
 
+import ctypes
 import io
 import os
+import platform
 import signal
 import sys
 import threading
@@ -21,6 +23,17 @@ def announce(*lines: str) -> None:
     """Print the lines that are not empty, from the first process of a launch only."""
     if is_first_process() and any(lines):
         print("\n".join(filter(None, lines)), flush=True)
+
+
+def keep_freed_memory() -> None:
+    """Let this process reuse freed memory, instead of returning it to the system.
+
+    By default, glibc gives large tensors new pages, which costs a small model a third of its time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from <malloc.h>
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)  # the largest that glibc accepts
 
 
 @contextmanager
