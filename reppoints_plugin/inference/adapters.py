@@ -1,4 +1,4 @@
-"""Between mmdet's models and samples, and the arrays and thresholds that `Detector` works with."""
+"""Conversions between mmdet's models and samples, and the plain arrays that `Detector` uses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from .results import ROW_FIELDS
 
 
 def from_instances(instances: InstanceData) -> Found:
-    """Turn mmdet's `pred_instances` into arrays. mmdet's own heads give sets of no points."""
+    """Turn mmdet's `pred_instances` into arrays. mmdet's own heads give empty point sets."""
     tensors = {"boxes": instances.bboxes, **dict(instances.items())}
     found = {
         name: (values.float() if values.is_floating_point() else values).numpy(force=True)
@@ -50,7 +50,7 @@ def labelled_sample(
 
 
 def final_test_cfg(model: Any) -> ConfigDict:
-    """The thresholds and suppression of a model's last stage."""
+    """The thresholds and NMS settings of a model's last stage."""
     if hasattr(model, "final_test_cfg"):
         return model.final_test_cfg
     owners = getattr(model, "roi_head", None), getattr(model, "bbox_head", None), model

@@ -20,7 +20,7 @@ def ahead(
 ) -> Iterator[Future[Result]]:
     """Yield the future of `function` for each item, in order, and start on `depth` more.
 
-    Items are drawn in the calling thread, and none is drawn until one that cannot wait is done.
+    The calling thread takes the items. If `can_wait` is false for one, it is finished first.
     """
     started: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(THREADS) as threads:

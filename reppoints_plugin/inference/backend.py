@@ -10,12 +10,12 @@ from .merge import Found
 
 
 class Limits(NamedTuple):
-    """Which detections a pass keeps. A limit that the model does not let us set is None."""
+    """Which detections the model keeps. A limit that the model does not have is None."""
 
     score_thr: float  # by default the config's, at which AP is measured
-    iou: float | None  # the threshold of non-maximum suppression
+    iou: float | None  # the IoU threshold of non-maximum suppression
     max_per_img: int | None
-    nms_pre: int | None  # the most candidates from each level of the pyramid
+    nms_pre: int | None  # the limit on candidates from each level of the feature pyramid
 
 
 class Backend(Protocol):
@@ -28,7 +28,7 @@ class Backend(Protocol):
     trained_on: Any  # the plain data of a `TrainedOn`
     limits: Limits
     traces: bool  # whether detections have `initial_points` and `cells`
-    batch_size: int  # a good one for the device
+    batch_size: int  # the default for the device
 
     def prepare(self, image: np.ndarray) -> Any:
         """Turn (H, W, 3) RGB bytes into an input. Several threads may call it at once."""

@@ -1,6 +1,6 @@
-"""Detections as a labelled data set, laid out as CVAT, Ultralytics or DOTA's tools read one.
+"""Detections as a labelled data set, in the layout that CVAT, Ultralytics or DOTA's tools read.
 
-They look for the images beside the labels, so the set holds a copy of each.
+These tools look for the images next to the labels, so the data set holds a copy of each image.
 """
 
 import os
@@ -45,17 +45,17 @@ class LabelSet:
     index_files: tuple[str, ...] = ()  # those that list the whole set
 
     def __init__(self, inputs: Inputs, out: Path) -> None:
-        """Name every file, and refuse to go on if anything in `out` would be lost."""
+        """Plan every file's name, and raise an error if anything in `out` would be lost."""
         if inputs.stream:
             raise UserError(f"{inputs.stream}: --format needs files. Record a video file first.")
         self.out, self.images = out, out / self.image_folder
-        wishes = {}
+        wanted = {}
         for source, kind in inputs.files.items():
             parts = os.path.relpath(source, inputs.root).split(os.sep)
             parts[-1] += added_suffix(source, "image" if kind == "image" else "pages")
-            wishes[source] = self.images.joinpath(*map(_plain, parts))
-        # Both tools know an image by its path without the suffix.
-        self.copies = unique_paths(wishes, by_stem=True)
+            wanted[source] = self.images.joinpath(*map(_plain, parts))
+        # The tools identify an image by its path without the suffix.
+        self.copies = unique_paths(wanted, by_stem=True)
         self._hashes: dict[Path, bytes] = {}  # of each input's content, and its name in the set
         for source, copy in self.copies.items():
             name = copy.relative_to(self.images).as_posix()
@@ -71,7 +71,7 @@ class LabelSet:
 
     @property
     def index(self) -> str:
-        """What a tool is pointed at."""
+        """The file or folder that the user opens in a labelling tool."""
         return self.index_files[0] if self.index_files else str(self.label_folder)
 
     def start(self) -> None:
@@ -112,11 +112,11 @@ class LabelSet:
         return path if path.suffix == FRAMES else path.with_suffix(".txt")
 
     def _refuse_another_batch(self) -> None:
-        """The index lists one run's images, so this run must write again all that the set has."""
+        """The index lists only this run's images, so they must include all earlier ones."""
         record = self.images / _SOURCES
         earlier = set(record.read_bytes().split()) if record.is_file() else set()
         for file in filter(Path.is_file, sorted(self.images.rglob("[!.]*"))):
-            # The frames of a video lie in a folder that stands for it.
+            # A video's hash belongs to the folder of its frames.
             if self._hashes.get(file, self._hashes.get(file.parent)) not in earlier:
                 raise UserError(
                     f"{file}: this image of an earlier batch would be replaced, or dropped from "
@@ -190,7 +190,7 @@ LABEL_SETS: dict[str, type[LabelSet]] = {"coco": CocoLabels, "yolo": YoloLabels,
 
 
 def _coco_annotations(image: Labelled) -> Iterable[dict[str, Any]]:
-    """COCO has no rotated box, so one is written as a polygon, with its hull as the `bbox`."""
+    """COCO has no rotated box, so it becomes a polygon, with an upright `bbox` around it."""
     boxes = image.boxes.astype(float)
     hulls = geometry.clip(geometry.hulls(boxes), np.array([0, 0, image.width, image.height]))
     hulls[:, 2:] -= hulls[:, :2]
@@ -209,7 +209,7 @@ def _coco_annotations(image: Labelled) -> Iterable[dict[str, Any]]:
 def _within_yolo_limits(boxes: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Change the few rectangles (N, 8) for which Ultralytics would drop the whole image.
 
-    It accepts corners outside the image, but no centre outside and no hull larger than the image.
+    It accepts corners outside the image, but not a centre outside or a box larger than the image.
     """
 
     def fitted(boxes: np.ndarray) -> np.ndarray:
@@ -224,7 +224,7 @@ def _within_yolo_limits(boxes: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 
 def _plain(name: str) -> str:
-    """One part of a path, as a list of files can hold it and the tools will follow it."""
+    """One part of a path, changed so that it fits on one line and the tools find its labels."""
     # Ultralytics looks for labels by replacing the last "images" in a path, and CVAT the first.
     if name == "images":
         return "_images"

@@ -1,4 +1,4 @@
-"""Merging what several views of one image found: scales and flips vote, and tiles are joined."""
+"""Merging the detections of several views of one image: its scales and flips, or its tiles."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,9 +12,9 @@ Found = dict[str, np.ndarray]
 
 _OUTWARDS = np.array([-1, -1, 1, 1])  # the direction in which each side of a box faces
 _SAME_IOU = 0.5  # above this, two tiles' boxes are of one object
-_MARGIN = OVERLAP / 8  # a box that ends this share of a tile from its edge may be cut by it
-_PART_SHARE = 0.8  # a piece that has this share of its area in a whole object is a part of it
-_FAINT = 0.5  # a detection with less than this share of another's score does not change it
+_MARGIN = OVERLAP / 8  # a box within this fraction of a tile from the tile's edge may be cut
+_PART_SHARE = 0.8  # a piece with this fraction of its area inside a whole object is part of it
+_WEAK = 0.5  # a detection with less than this fraction of another's score does not change it
 
 
 def select(found: Found, index: np.ndarray) -> Found:
@@ -34,9 +34,9 @@ def vote(
     to_boxes: Callable[[np.ndarray], np.ndarray],
     size: tuple[int, int],
 ) -> Found:
-    """Give what NMS kept of the views' candidates the mean score and box of the views' votes.
+    """Replace the score and box of each detection that NMS kept by the mean over all views.
 
-    A view votes with its best candidate among those that the detection suppressed, or with 0.
+    Each view votes with its best candidate that the detection suppressed, or with a score of 0.
     NMS alone would keep the most confident view, which is often one at a misleading scale.
     `size` is the image's (width, height).
     """
@@ -49,7 +49,7 @@ def vote(
         scores = votes.max(axis=1)
         total += scores
         weighted += scores[:, None] * _aligned(to_boxes(view["points"][votes.argmax(axis=1)]), own)
-    # An empty box gets no vote, not even its own. Nor may one that only Soft-NMS kept.
+    # An empty box gets no vote. A box that only Soft-NMS kept may also get none.
     voted = total > 0
     points = found["points"].copy()
     points[voted] = _stretched(points[voted], own[voted], weighted[voted] / total[voted, None])
@@ -59,10 +59,10 @@ def vote(
 
 
 def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Found:
-    """Merge the detections of an image and of its tiles at `windows` (T, 4), each object once.
+    """Merge the detections of an image and of its tiles at `windows` (T, 4), without duplicates.
 
     A tile's detections are in its own pixels. An object keeps its best score. Its box is that of
-    the best view that saw all of it or, if every view cut it, the least box round the pieces.
+    the best view that saw all of it or, if every view cut it, the smallest box around the pieces.
     """
     side = (windows[0, 2:] - windows[0, :2]).max()
     margin = _MARGIN * side
@@ -74,10 +74,10 @@ def join_tiles(whole: Found, tiles: Sequence[Found], windows: np.ndarray) -> Fou
     for i, tile in enumerate(tiles):
         view = _shifted(tile, windows[i, :2])
         cut = ~_inside(view["boxes"], edges[[i]], margin)
-        # The next column or row sees more of an object if it has this piece well clear of its edge.
+        # A piece is not needed if a neighbouring tile contains it, far from that tile's edge.
         needless = (cut & _inside(view["boxes"], edges[neighbours[i][:-1]], 2 * margin)).any(axis=1)
         views.append(select(view | dict(cut=cut[:, 0] | cut[:, 1]), ~needless))
-    # What is smaller than the overlap lies whole in some tile, which sees it more sharply.
+    # An object smaller than the overlap is whole in some tile, which has more detail.
     large = (whole["boxes"][:, 2:] - whole["boxes"][:, :2]).max(axis=1) > OVERLAP * side
     views.append(select(whole | dict(cut=np.zeros_like(large)), large))
 
@@ -130,9 +130,9 @@ def _groups(links: Sequence[tuple[int, int]], count: int) -> list[np.ndarray]:
 
 
 def _fuse(found: Found, group: np.ndarray) -> int:
-    """Make one detection of `group` stand for the object, in place, and give its index."""
+    """Merge `group` into one of its detections, in place, and give that one's index."""
     best_score = found["scores"][group].max()
-    group = group[found["scores"][group] >= _FAINT * best_score]
+    group = group[found["scores"][group] >= _WEAK * best_score]
     leader = max(group, key=lambda i: (not found["cut"][i], found["scores"][i]))
     if found["cut"][leader]:
         pieces, hulls, row = exact_boxes(found)[group], found["boxes"][group], [leader]
@@ -149,7 +149,7 @@ def _fuse(found: Found, group: np.ndarray) -> int:
 def _parts_of_whole_objects(found: Found, view_of: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """Which cut detections lie within one that is not cut, whatever the classes of the two.
 
-    A tile that sees only the tip of a star may well take it for a triangle.
+    A tile that sees only the tip of a star may detect it as a triangle.
     """
     parts = np.zeros(len(view_of), bool)
     whole = select(found, ~found["cut"])
@@ -157,7 +157,7 @@ def _parts_of_whole_objects(found: Found, view_of: np.ndarray, windows: np.ndarr
         rows = np.flatnonzero(found["cut"] & (view_of == view))
         near = select(whole, _overlapping(whole["boxes"], windows[view]))
         shares = geometry.share_inside(exact_boxes(found)[rows, None], exact_boxes(near))
-        strong = near["scores"] >= _FAINT * found["scores"][rows, None]
+        strong = near["scores"] >= _WEAK * found["scores"][rows, None]
         parts[rows] = (strong & (shares > _PART_SHARE)).any(axis=1)
     return parts
 
@@ -186,7 +186,7 @@ def _same_class_iou(first: Found, second: Found, window: np.ndarray | None = Non
 
 
 def _aligned(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Start each oriented box at the corner that makes its sides point as those of `others` do."""
+    """Start each oriented box at the corner that best aligns its sides with `others`."""
     if not geometry.is_oriented(boxes):
         return boxes
     turns = np.stack([np.roll(boxes, shift, axis=1) for shift in (0, 2, 4, 6)])

@@ -19,7 +19,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     ".bmp": {},
     ".jpeg": _JPEG,
     ".jpg": _JPEG,
-    ".png": dict(compress_level=1),  # The default takes longer than the model, to save a tenth.
+    ".png": dict(compress_level=1),  # The default is much slower, and only a tenth smaller.
     ".tif": {},
     ".tiff": {},
     ".webp": dict(quality=92),
@@ -32,15 +32,15 @@ def plan_pictures(
     sources: Mapping[Path, Kind], root: Path, out: Path, prefix: str = ""
 ) -> dict[Path, Path]:
     """Give each source under `root` a path of its own, at the same relative place under `out`."""
-    wishes = {}
+    wanted = {}
     for source, kind in sources.items():
         folder, name = os.path.split(os.path.relpath(source, root))
-        wishes[source] = Path(out, folder, prefix + name + added_suffix(source, kind))
-    return unique_paths(wishes)
+        wanted[source] = Path(out, folder, prefix + name + added_suffix(source, kind))
+    return unique_paths(wanted)
 
 
 def added_suffix(source: Path, kind: Kind) -> str:
-    """What the name of `source` needs at its end, to name a format that we write."""
+    """The suffix to add to the name of `source`, so that it names a format that we can write."""
     suffix = source.suffix.lower()
     if kind == "pages":
         return FRAMES
@@ -51,15 +51,15 @@ def added_suffix(source: Path, kind: Kind) -> str:
     return ".jpg" if suffix in (".heic", ".heif") else ".png"
 
 
-def unique_paths(wishes: Mapping[Path, Path], by_stem: bool = False) -> dict[Path, Path]:
-    """Number the wished paths that would meet, and shorten names that are too long.
+def unique_paths(wanted: Mapping[Path, Path], by_stem: bool = False) -> dict[Path, Path]:
+    """Add a number to paths that would collide, and shorten names that are too long.
 
-    With `by_stem`, paths meet even if their suffixes differ.
+    With `by_stem`, paths collide even if their suffixes differ.
     """
     targets = {}
     taken: set[str] = set()
-    for source, wished in wishes.items():
-        folder, name = os.path.split(wished)
+    for source, path in wanted.items():
+        folder, name = os.path.split(path)
         stem, suffix = os.path.splitext(name)
         for number in count(1):
             ending = suffix if number == 1 else f"-{number}{suffix}"
@@ -71,12 +71,12 @@ def unique_paths(wishes: Mapping[Path, Path], by_stem: bool = False) -> dict[Pat
             if key not in taken:
                 break
         taken.add(key)
-        targets[source] = wished if stem + ending == name else Path(target)
+        targets[source] = path if stem + ending == name else Path(target)
     return targets
 
 
 def frame_path(target: Path, frame: int | None, suffix: str) -> Path:
-    """The file of one frame in the folder `target`, named as CVAT names frames; or `target`."""
+    """The file of one frame in the folder `target`, named as in CVAT. For an image, `target`."""
     return target if frame is None else target / f"frame_{frame:06}{suffix}"
 
 

@@ -12,7 +12,7 @@ _WINDOW = "reppoints"
 
 
 class PictureFolder:
-    """Saves each picture under `folder`, laid out as the `images` are in their own folder."""
+    """Saves each picture under `folder`, with the same subfolders as the `images`."""
 
     def __init__(self, folder: str | Path, images: Iterable[Path]) -> None:
         # Every picture is named at once, so that all processes of a run agree on the names.
@@ -32,7 +32,7 @@ class Window:
         from matplotlib import pyplot
 
         self._pyplot, self._wait_time = pyplot, wait_time
-        # Without a display, matplotlib falls back on drawing to files, and shows nothing.
+        # Without a display, matplotlib draws only to files, and shows nothing.
         if pyplot.figure(_WINDOW).canvas.required_interactive_framework is None:
             self.close()
             raise UserError(

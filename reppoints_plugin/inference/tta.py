@@ -1,4 +1,4 @@
-"""Multi-scale and flip testing: one NMS over all views, which then vote on each detection."""
+"""Test-time augmentation: one NMS over all scales and flips, which then vote on each box."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -29,14 +29,12 @@ _VOTE_THR = 0.01
 class TTAModel(BaseTTAModel):
     """Runs a detector on each view that `tta_pipeline` makes, and merges the results.
 
-    It takes over the detector's last step: from here on `module` gives candidates, with no NMS.
+    It changes `module`, which then gives candidates without NMS.
     """
 
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(getattr(module, "bbox_head", None), RepPointsHead):
-            raise UserError(
-                "--tta needs a model with reppoints_plugin.RepPointsHead. Leave it out."
-            )
+            raise UserError("--tta needs a model with reppoints_plugin.RepPointsHead. Remove it.")
         super().__init__(module)
         self.final_test_cfg = deepcopy(final_test_cfg(self.module))
         final_test_cfg(self.module).update(nms=None, score_thr=_VOTE_THR)
@@ -49,7 +47,7 @@ class TTAModel(BaseTTAModel):
             if self.final_test_cfg.nms and len(found):
                 found = self._voted(found, candidates, views[0].ori_shape)
             kept = found.scores > self.final_test_cfg.score_thr
-            views[0].pred_instances = found[kept.numpy(force=True)]  # it refuses a mask on MPS
+            views[0].pred_instances = found[kept.numpy(force=True)]  # a tensor mask fails on MPS
         return [views[0] for views in data_samples_list]
 
     def _voted(
@@ -86,12 +84,12 @@ class TTAModel(BaseTTAModel):
 def tta_pipeline(
     steps: list[dict[str, Any]], config: Config, settings: Settings
 ) -> list[dict[str, Any]]:
-    """Make a test pipeline give a view at each scale, and its mirror image if training had any."""
+    """Make a test pipeline give a view at each scale, and a flipped one if training used flips."""
     resizes = [i for i, step in enumerate(steps) if is_type(step, "Resize") and step.get("scale")]
     if len(resizes) != 1:
         raise UserError(
-            f"{config.filename or 'the config'}: multi-scale testing needs exactly one Resize with "
-            f"a scale in the test pipeline, and there are {len(resizes)}. "
+            f"{config.filename or 'the config'}: test-time augmentation needs exactly one Resize "
+            f"with a scale in the test pipeline, and there are {len(resizes)}. "
             "Change the pipeline, or test without --tta."
         )
     before, (resize, *after) = steps[: resizes[0]], steps[resizes[0] :]
