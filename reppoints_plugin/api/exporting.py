@@ -52,7 +52,9 @@ def export(
     out = Path(out).expanduser()
     require_onnx()
     if int8 != (data is not None):
-        raise UserError("--int8 and --data DIR go together: quantising needs your images.")
+        raise UserError(
+            "Give both --int8 and --data DIR, or neither. Quantisation needs your images."
+        )
     fixed = None if shape is None else _as_shape(shape)
     locate(checkpoint)
     check_outputs([out], "export")
@@ -68,7 +70,9 @@ def export(
     compared = compare(content, detector, out)
     taken = f"takes images of {shape[0]}x{shape[1]} pixels" if shape else "takes images of any size"
     announce(f"The graph {taken}, and resizes them to {describe_size(detector.size)}.")
-    announce(f"ONNX Runtime repeated {compared} detections of PyTorch on three test pictures.")
+    announce(
+        f"Check passed: {compared} detections on three test images match PyTorch's detections."
+    )
     if roots:
         content = _quantised(content, detector, roots, images, label_format)
     with atomic_write(out, "export") as file:
@@ -95,9 +99,8 @@ def _quantised(
     splits = read_sets(data, images, label_format, original.settings.oriented).splits
     if "train" not in splits:
         raise UserError("--data has no training split. Give the set that the model was trained on.")
-    paths = for_scoring(splits, "train", TrainedOn.read(original.backend.trained_on))[
-        1
-    ].labels.paths
+    _, split = for_scoring(splits, "train", TrainedOn.read(original.backend.trained_on))
+    paths = split.labels.paths
     paths = paths[:: -(-len(paths) // _CALIBRATION_IMAGES)]  # evenly spread over the split
     announce(f"Quantising on {len(paths)} training images, then scoring the validation split.")
     contents = dict(fp32=content, int8=quantise(content, map(read_image, paths)))

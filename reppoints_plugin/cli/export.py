@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_size(parser)
     about = "make a faster file for images of this width and height (default: any size)"
     add("--shape", type=common.positive, nargs=2, metavar=("W", "H"), help=about)
-    add("--int8", action="store_true", help="quantise, and print AP and time before and after")
+    about = "quantise to int8, and compare the AP and speed with fp32 (needs --data)"
+    add("--int8", action="store_true", help=about)
     add("--data", action="append", metavar="DIR", help="the labelled images that --int8 needs")
     common.add_flags(parser, "--images", "--label-format", "--iou", "--max-det", "--config")
 

@@ -119,8 +119,8 @@ class LabelSet:
             # A video's hash belongs to the folder of its frames.
             if self._hashes.get(file, self._hashes.get(file.parent)) not in earlier:
                 raise UserError(
-                    f"{file}: this image of an earlier batch would be replaced, or dropped from "
-                    "the labels. Write this batch to a new folder, and train on both with "
+                    f"{file}: this image is from an earlier prediction. Writing here would replace "
+                    "it or remove its labels. Give a new --out folder, and train on both with "
                     f"--data {self.out} --data NEW_FOLDER."
                 )
 

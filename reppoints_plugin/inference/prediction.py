@@ -88,7 +88,7 @@ class Prediction:
             total = counted(self.found.total(), "detection")
             yield f"{total} in {where}: {', '.join(classes)}{others}."
         else:
-            yield f"No detections in {where} score above {detector.score_thr:g} (--score-thr)."
+            yield f"No detection in {where} has a score above {detector.score_thr:g} (--score-thr)."
         if self.full:
             yield (
                 f"The limit of {detector.max_det} detections was reached in {self.full} of the "

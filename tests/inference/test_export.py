@@ -157,8 +157,8 @@ def test_a_fixed_shape_that_lost_its_resize_entry_refuses_another_size(fixed, tm
     [
         (dict(shape=640), "width and height"),
         (dict(shape=(0, 480)), "width and height"),
-        (dict(int8=True), "go together"),
-        (dict(data="."), "go together"),
+        (dict(int8=True), "Give both"),
+        (dict(data="."), "Give both"),
     ],
 )
 def test_wrong_options_are_refused(checkpoint, tmp_path, options, message):
@@ -240,7 +240,7 @@ def test_a_graph_that_disagrees_with_pytorch_is_not_written(
     right = WholeDetector._network_input
     monkeypatch.setattr(WholeDetector, "_network_input", lambda *args: right(*args).flip(1))
     assert main(["export", str(checkpoint), "--out", str(tmp_path / "m.onnx")]) == 2
-    assert "repeats only" in capsys.readouterr().err
+    assert "finds only" in capsys.readouterr().err
     assert not (tmp_path / "m.onnx").exists()
 
 

@@ -98,8 +98,8 @@ def test_a_file_with_class_names_only_and_no_trace_runs(changed, photo):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (dict(size=128), "size that it was exported at"),
-        (dict(size=(96, 64)), "size that it was exported at"),
+        (dict(size=128), "fixed during export"),
+        (dict(size=(96, 64)), "fixed during export"),
         (dict(tta=True, amp=True), "no --tta or --amp"),
         (dict(compile=True), "no --compile"),
         (dict(config="reppoints-tiny_r18"), "no --config"),

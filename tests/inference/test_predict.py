@@ -101,7 +101,7 @@ def test_a_second_run_does_not_read_the_pictures_of_the_first(predict, save, tmp
     assert records(tmp_path / "in/out") == [
         dict(file="in/a.png", width=330, height=200, detections=[])
     ]
-    assert "No detections in 1 image score above 1" in capsys.readouterr().out
+    assert "No detection in 1 image has a score above 1" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("out", ["in", "in/more", "album"])
@@ -281,4 +281,4 @@ def test_every_nth_frame_keeps_its_number_and_time_and_the_video_its_duration(
     )
     # Other frames would drop these from the list of labelled images.
     assert predict("in", "--out", "out", "--every", "2", "--format", "yolo") == 2
-    assert "earlier batch" in capsys.readouterr().err
+    assert "earlier prediction" in capsys.readouterr().err

@@ -149,7 +149,7 @@ def compare(content: bytes, original: Detector, path: Path) -> int:
         matched = same.any(axis=1)
         if matched.sum() < 0.8 * len(matched):
             raise UserError(
-                f"{path}: not written, because ONNX Runtime repeats only {matched.sum()} of "
+                f"{path}: not written, because the ONNX model finds only {matched.sum()} of "
                 f"PyTorch's {len(matched)} best detections on a {width}x{height} image. Some layer "
                 "of this model does not export correctly."
             )

@@ -70,7 +70,7 @@ class OnnxBackend:
         sides = {*size} if isinstance(size, Sequence) else {size}
         if size is not None and sides != {*(self.settings.size or ())}:
             raise UserError(
-                f"{self.path}: an ONNX file runs at the size that it was exported at. Remove "
+                f"{self.path}: the input size of an ONNX file is fixed during export. Remove "
                 "--size, or export the checkpoint again with that --size."
             )
         if given := [f"--{name}".replace("_", "-") for name, value in options.items() if value]:
