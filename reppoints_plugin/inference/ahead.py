@@ -20,13 +20,18 @@ def ahead(
 ) -> Iterator[Future[Result]]:
     """Yield the future of `function` for each item, in order, and start on `depth` more.
 
-    The calling thread takes the items. If `can_wait` is false for one, it is finished first.
+    The calling thread takes the items. If `can_wait` is false for one, it is finished first. If
+    `items` fails or is interrupted, what was started is still yielded, before the error is raised.
     """
     started: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(THREADS) as threads:
-        for item in items:
-            started.append(threads.submit(function, item))
-            while len(started) > (depth if can_wait(item) else 0):
-                wait([started[0]])
-                yield started.popleft()
+        try:
+            for item in items:
+                started.append(threads.submit(function, item))
+                while len(started) > (depth if can_wait(item) else 0):
+                    wait([started[0]])
+                    yield started.popleft()
+        except (Exception, KeyboardInterrupt):
+            yield from started
+            raise
         yield from started

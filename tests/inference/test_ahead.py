@@ -18,3 +18,15 @@ def test_the_next_item_is_worked_on_while_the_caller_holds_this_one():
     next(futures)
     assert started[1].wait(timeout=60)
     assert not started[2].is_set()
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_work_that_was_started_is_not_lost_when_the_items_fail(error):
+    def items():
+        yield from (1, 2)
+        raise error
+
+    futures = ahead(lambda number: -number, items(), depth=3)
+    assert [next(futures).result(), next(futures).result()] == [-1, -2]
+    with pytest.raises(error):
+        next(futures)
