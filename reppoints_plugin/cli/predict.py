@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from ..console import keep_freed_memory
 from ..errors import UserError
 from ..settings import describe_size
 from . import common
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help=about)
     about = "the folder for the pictures and predictions.json"
     add("--out", metavar="DIR", type=Path, required=True, help=about)
-    about = "coco, yolo and dota also write a labelled copy of the images, to correct and train on"
+    about = "coco, yolo and dota also save a data set that you can correct and use for training"
     add("--format", choices=["json", "coco", "yolo", "dota"], default="json", help=about)
     add("--no-pictures", dest="pictures", action="store_false", help="do not draw the detections")
     about = "use only every Nth frame of a video, a camera or a stream"
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_flags(parser, "--iou", "--max-det", "--classes", "--tile", "--tta")
     about = "also draw and save each detection's feature map cell and initial points"
     add("--trace", action="store_true", help=about)
-    add("--batch-size", type=int, help="images or tiles in one batch (default: 1 on a CPU, else 8)")
+    add("--batch-size", type=int, help="images or tiles in one batch (default: 1 to 8, by size)")
     common.add_flags(parser, "--device", "--amp", "--compile", "--config")
 
 
@@ -41,12 +42,16 @@ def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     from ..inference.detector import Detector
     from ..inference.inputs import find_inputs
+    from ..inference.passes import fitting_batch
     from ..inference.prediction import Prediction
 
     inputs = find_inputs(args.inputs, args.out, args.every)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
     shared = vars(args).keys() & inspect.signature(Detector.load).parameters
     detector = Detector.load(**{name: getattr(args, name) for name in shared})
+    keep_freed_memory()
+    if args.batch_size is None:
+        detector.batch_size = fitting_batch(detector.size, detector.device)
     if args.trace and not detector.traces:
         raise UserError(f"{args.checkpoint}: this model does not support --trace. Remove the flag.")
     size = describe_size(detector.size, detector.tile)

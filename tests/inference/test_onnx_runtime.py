@@ -61,6 +61,19 @@ def test_its_tiles_give_pytorchs_best_detections(exported, checkpoint, photo):
     assert np.abs(expected.boxes[:, None] - found.boxes).max(axis=2).min(axis=1).max() < 1
 
 
+def test_a_batch_that_runs_in_parallel_keeps_its_order_and_follows_new_limits(
+    exported, photo, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    images = [photo(width, 64) for width in (96, 80, 70, 64, 50)]
+    detector = Detector.load(exported, score_thr=0.05, tile=0, batch_size=3, max_det=2)
+    for count in (2, 5):
+        detector.make_room(count)
+        for image, found in zip(images, detector(images), strict=True):
+            assert len(found) == count
+            np.testing.assert_allclose(found.points, detector(image).points, atol=0.01)
+
+
 def lower_threshold(model):
     (floor,) = (tensor for tensor in model.graph.initializer if tensor.name == "score_thr")
     floor.raw_data = np.float32(0.01).tobytes()

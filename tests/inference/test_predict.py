@@ -67,7 +67,8 @@ def test_a_folder_is_taken_whole_and_bad_files_are_reported_at_the_end(
     assert list(written[0]["detections"][0]) == ["label", "score", "box", "points"]
     out, err = capsys.readouterr()
     assert f"{sum(len(r['detections']) for r in written)} detections in 3 images" in out
-    assert [line.split(": ")[1] for line in err.splitlines()] == ["in/a.jpg", "in/a.mp4"]
+    named = [line.split()[1].rstrip(":") for line in err.splitlines()]
+    assert named == ["in/a.jpg", "in/a.mp4"]
 
 
 def test_a_rotated_photo_is_described_and_drawn_upright(
@@ -92,6 +93,23 @@ def test_an_image_gets_the_same_record_alone_and_in_a_folder(predict, save, tmp_
     assert predict("in/a.png", "--out", "alone") == 0
     assert predict("in", "--out", "together", "--batch-size", "2") == 0
     assert records(tmp_path / "alone")[0] == records(tmp_path / "together")[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [(["--size", "512"], [4, 1]), (["--size", "96", "--batch-size", "3"], [3, 2])],
+)
+def test_small_images_share_a_batch_unless_a_size_is_given(
+    predict, save, monkeypatch, flags, sizes
+):
+    for number in range(5):
+        save(f"in/{number}.png", 330, 20)
+    batches, detect = [], TorchBackend.detect
+    monkeypatch.setattr(
+        TorchBackend, "detect", lambda *given: batches.append(len(given[1])) or detect(*given)
+    )
+    assert predict("in", "--out", "out", "--no-pictures", "--device", "cpu", *flags) == 0
+    assert batches == sizes
 
 
 def test_a_second_run_does_not_read_the_pictures_of_the_first(predict, save, tmp_path, capsys):
@@ -246,8 +264,8 @@ def test_sigterm_keeps_the_finished_results_and_the_command_runs_again(
     original, seen = TorchBackend.detect, []
     with monkeypatch.context() as patch:
         patch.setattr(TorchBackend, "detect", detect)
-        assert predict("in", "--out", "out") == 143
-    assert 0 < len(records(tmp_path / "out")) <= 7
+        assert predict("in", "--out", "out", "--batch-size", "3") == 143
+    assert len(records(tmp_path / "out")) == 6
     assert predict("in", "--out", "out") == 0
     assert len(records(tmp_path / "out")) == 9
 

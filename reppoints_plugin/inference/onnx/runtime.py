@@ -8,6 +8,8 @@ without any of them that an older release did not write, or that a conversion to
 import os
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,36 +95,54 @@ class OnnxBackend:
         return {"image": np.ascontiguousarray(image)}, size
 
     def detect(self, inputs: Sequence[Any], limits: Limits) -> list[Found]:
-        """Run the graph on each image in turn."""
+        """Run the graph on each image. A batch with an image for every core runs in parallel."""
         if limits[1:] != self._started_with[1:]:
             self._start(limits)
-        results = [(self._run(feed, limits.score_thr), size) for feed, size in inputs]
-        return [_without_padding(found, size) if self.shape else found for found, size in results]
+        cores = _thread_limit() or os.cpu_count() or 1
+        if self.device != "cpu" or not 1 < cores <= len(inputs):
+            return [self._run(self.model, limits.score_thr, each) for each in inputs]
+        # This is faster than sharing each image between the cores, since many nodes use only one.
+        self._on_one_core = self._on_one_core or self._session(threads=1)[0]
+        with ThreadPoolExecutor(cores) as pool:
+            return list(pool.map(partial(self._run, self._on_one_core, limits.score_thr), inputs))
 
     def _start(self, limits: Limits) -> None:
         """Start a session. The limits are constants in it, so what follows from them is folded."""
         for name, tensor in self._constants.items():
             array = np.full_like(numpy_helper.to_array(tensor), getattr(limits, name))
             tensor.CopyFrom(numpy_helper.from_array(array, name))
-        content, options = self._file.SerializeToString(), onnxruntime.SessionOptions()
-        self.model, self.device = start_session(content, self.path, self.device, options)
+        self.model, self.device = self._session(_thread_limit())
+        self._on_one_core: Any = None
         self._started_with = limits
 
-    def _run(self, feed: dict[str, np.ndarray], score_thr: float) -> Found:
+    def _session(self, threads: int) -> tuple[Any, str]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        return start_session(self._file.SerializeToString(), self.path, self.device, options)
+
+    def _run(self, session: Any, score_thr: float, prepared: Any) -> Found:
+        feed, size = prepared
         if self._threshold is not None:
             feed = dict(feed, score_thr=np.full_like(self._threshold, score_thr))
         try:
-            arrays = self.model.run(self._outputs, feed)
+            arrays = session.run(self._outputs, feed)
         except Exception as error:  # ONNX Runtime's errors have no common base class
             height, width, _ = feed["image"].shape
             raise UserError(
                 f"{self.path}: the graph fails on a {width}x{height} image. If its backbone has a "
                 f"fixed input size, export it with --shape. ({first_line(error)})"
             ) from error
-        return {
+        found = {
             name: array.astype(np.int64 if name == "labels" else np.float32, copy=False)
             for name, array in zip(self._outputs, arrays, strict=True)
         }
+        return _without_padding(found, size) if self.shape else found
+
+
+def _thread_limit() -> int:
+    """`OMP_NUM_THREADS`, which a checkpoint follows too, or 0 for no limit."""
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    return int(threads) if threads.isdecimal() else 0
 
 
 def _without_padding(found: Found, size: tuple[int, int]) -> Found:
@@ -145,8 +165,6 @@ def start_session(content: bytes, path: Path, device: str | None, options: Any) 
         onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
         providers.insert(0, (cuda, dict(device_id=gpu[1] or "0")))
     options.log_severity_level = 4  # every error is also raised
-    threads = os.environ.get("OMP_NUM_THREADS", "")  # which a checkpoint follows too
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     try:
         session = onnxruntime.InferenceSession(content, options, providers)
     except Exception as error:  # as above
