@@ -64,7 +64,7 @@ def _trained_on(meta: dict[str, Any], config: dict[str, Any]) -> TrainedOn:
         return TrainedOn(split_by_name=is_divided, label_file=labels)
     record = meta["trained_on"]
     if is_divided and not record["split_by_name"]:
-        record["split_by_marks"] = True
+        record["split_by_seen"] = True
         if (dataset.get("filter_cfg") or {}).get("filter_empty_gt"):
             meta["validated_on"] = None  # the empty images that training left out now join them
     return TrainedOn.read(record)

@@ -88,7 +88,7 @@ def orientations(grey: np.ndarray) -> Iterator[np.ndarray]:
 
 def sketches(grey: np.ndarray) -> np.ndarray:
     """(N, SKETCH) random projections of the edges, which roughly keep their distances."""
-    # RandomState's stream never changes, which the marks in checkpoints rely on.
+    # RandomState's stream never changes, which the fingerprints in checkpoints rely on.
     weights = np.random.RandomState(0).standard_normal((2 * THUMBNAIL * (THUMBNAIL - 1), SKETCH))
     weights = (weights / np.sqrt(SKETCH)).astype(np.float32)
     return np.concatenate([_edges(block) @ weights for block in _blocks(grey)])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .annotations import Annotations
-from .marks import is_marked, join_marks, marks_of
+from .fingerprints import fingerprints_of, is_recognised
 from .notes import listing
 from .splits import held_out_by_name
 from .verify import facts_of
@@ -26,11 +26,11 @@ class TrainedOn:
     images: int = 0  # how many the run trained on
     pixels: str = ""  # a hash of those images
     fingerprint: str = ""  # a hash of those images and their labels
-    seen: str = ""  # the marks of all images that the weights trained on, in earlier runs too
-    held_out: str = ""  # the list of validation images, if the run divided its data itself
+    seen: str = ""  # the fingerprints of all images that the weights trained on, in any run
+    held_out: str = ""  # the list of validation images, if the run used the automatic split
     # Runs of format 1 stored no such list. `migrate` gives them one of these in its place.
-    split_by_marks: bool = False  # whether it held out just the images that `seen` lacks
-    split_by_name: bool = False  # whether `held_out_by_name` divided the data
+    split_by_seen: bool = False  # whether its validation images are those that `seen` lacks
+    split_by_name: bool = False  # whether `held_out_by_name` split the data
     label_file: str = ""  # the training labels, if nothing else is known of the images
 
     @classmethod
@@ -47,10 +47,9 @@ class TrainedOn:
         for source in _sources(dataset):
             infos = [source.get_data_info(index) for index in range(len(source))]
             paths = [str(info.get("img_path", "")) for info in infos]
-            facts = facts_of(paths)
-            seen = join_marks(seen, marks_of(paths, facts))
+            seen = fingerprints_of(paths, seen)
             held_out += getattr(source, "held_out", "")
-            for info, path, fact in zip(infos, paths, facts, strict=True):
+            for info, path, fact in zip(infos, paths, facts_of(paths), strict=True):
                 objects = sorted(map(_rounded, info.get("instances", ())))
                 rows.append((fact.digest if fact else os.path.basename(path), _hash(objects, 16)))
         rows.sort()
@@ -67,19 +66,19 @@ class TrainedOn:
 
     def seen_in(self, labels: Annotations) -> list[str]:
         """The names of the training images in `labels`, and of duplicates of training images."""
-        seen = is_marked(self.seen, labels.paths, facts_of(labels.paths))
+        seen = is_recognised(self.seen, labels.paths)
         return [image.file_name for image in compress(labels.images, seen)]
 
     def held_out_in(self, labels: Annotations) -> np.ndarray | None:
-        """A mask of the images that the run held out. None if it did not divide its data."""
+        """A mask of the run's validation images. None if it did not use the automatic split."""
         if self.split_by_name:
             return held_out_by_name(labels)
-        if self.split_by_marks:
-            return ~is_marked(self.seen, labels.paths, facts_of(labels.paths))
+        if self.split_by_seen:
+            return ~is_recognised(self.seen, labels.paths)
         return is_listed(self.held_out, labels.paths) if self.held_out else None
 
     def divided(self, labels: Annotations) -> bool:
-        """Whether `labels` is the set that the run divided, although it may have changed since."""
+        """Whether `labels` is the set that the run split, although it may have changed since."""
         held_out = self.held_out_in(labels)
         if held_out is None or not held_out.any():
             return False
