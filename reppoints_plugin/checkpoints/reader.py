@@ -55,7 +55,6 @@ def read_file(path: Path) -> Any:
 
 def read_weights(file: BinaryIO, name: str) -> Any:
     """Like `read_file`, but for an open file. Messages call it `name`."""
-    file.seek(0)
     start = file.read(9)
     file.seek(0)
     try:

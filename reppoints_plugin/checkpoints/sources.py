@@ -6,13 +6,9 @@ import os
 import re
 import sys
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
-import pooch
 from platformdirs import user_cache_path
-from requests import RequestException
 from tqdm import tqdm
 
 from ..errors import UserError
@@ -59,10 +55,10 @@ def _from_url(url: str) -> Path:
         if path not in _announced:
             print(f"Using the cached {path}. Delete it to download it again.", file=sys.stderr)
     else:
-        with atomic_path(path) as draft, draft.open("rb+") as file:
-            _download(url, file, path)
+        with atomic_path(path) as draft:
+            _download(url, draft, path)
             _check_hash(draft, digest, url)
-            _check_content(file, url, path.suffix)
+            _check_content(draft, url, path.suffix)
     _announced.add(path)
     return path
 
@@ -92,26 +88,23 @@ def _cache_entry(url: str) -> tuple[Path, str]:
     return folder / (name or "model.pth"), stated[1] if stated else _hash_in_name(name)
 
 
-def _download(url: str, file: BinaryIO, path: Path) -> None:
-    """Write the content of `url` into `file`, which is to become `path`."""
+def _download(url: str, draft: Path, path: Path) -> None:
+    """Write the content of `url` into `draft`, the temporary file for `path`."""
+    import requests  # Imported here, as it would slow the start of every command.
+
     pause = 0.2 if sys.stderr.isatty() else 15  # A log keeps every state of the bar.
     bar = tqdm(desc=path.name, unit="B", unit_scale=True, mininterval=pause)
-
-    def start(response: Any, **_: Any) -> None:
-        bar.total = int(response.headers.get("Content-Length", 0))
-        write(b"")
-
-    def write(block: bytes) -> None:
-        bar.update(file.write(block))
-        if max(bar.total, bar.n) > MAX_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB")
-
-    # `pooch.retrieve` would print the whole URL, and cannot check the start of a hash.
-    download = pooch.HTTPDownloader(chunk_size=2**20, timeout=30, hooks={"response": start})
     try:
-        with bar:
-            download(url, SimpleNamespace(write=write, flush=file.flush), None)
-    except (RequestException, ValueError) as error:
+        with bar, draft.open("wb") as file, requests.get(url, stream=True, timeout=30) as response:
+            response.raise_for_status()
+            bar.total = int(response.headers.get("Content-Length", 0))
+            blocks = response.iter_content(2**20)
+            while max(bar.total, bar.n) <= MAX_BYTES:
+                if not (block := next(blocks, b"")):
+                    return
+                bar.update(file.write(block))
+            raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB")
+    except (requests.RequestException, ValueError) as error:
         cause: BaseException = error
         while cause.__context__:  # The outer errors of `requests` repeat the URL's query.
             cause = cause.__context__
@@ -121,18 +114,18 @@ def _download(url: str, file: BinaryIO, path: Path) -> None:
         ) from None
 
 
-def _check_content(file: BinaryIO, url: str, suffix: str) -> None:
+def _check_content(draft: Path, url: str, suffix: str) -> None:
     """Refuse a file that cannot be loaded, such as a login page, before it is cached."""
     if suffix.lower() != ".onnx":
         from .reader import read_weights
 
-        read_weights(file, url)
+        with draft.open("rb") as file:
+            read_weights(file, url)
         return
     try:
         import onnx
 
-        file.seek(0)
-        onnx.checker.check_model(file.read())
+        onnx.checker.check_model(draft.read_bytes())
     except ImportError:
         raise UserError(f"{url} is an ONNX model. Run `pip install onnx onnxruntime`.") from None
     except (ValueError, onnx.checker.ValidationError) as error:
@@ -165,7 +158,7 @@ def _hash_in_name(name: str) -> str:
 
 
 def _check_hash(path: Path, digest: str, source: str | Path) -> None:
-    if digest and not pooch.file_hash(str(path)).startswith(digest):
+    if digest and not hashlib.sha256(path.read_bytes()).hexdigest().startswith(digest):
         fix = "Delete it, and download it again." if source == path else "Download it again."
         raise UserError(
             f"{source} is incomplete or altered. Its SHA-256 does not start with {digest}. {fix}"
