@@ -68,5 +68,5 @@ def _kind(path: str) -> tuple[str, str]:
 
 
 def _counts(file: str) -> bool:
-    is_notice = stem_of(file).lower().startswith(("readme", "license"))
+    is_notice = stem_of(file).lower().partition(".")[0] in ("readme", "license")
     return is_image(file) or (suffix_of(file) in LABEL_SUFFIXES and not is_notice)

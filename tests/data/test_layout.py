@@ -229,3 +229,11 @@ def test_generated_set_is_data_only_when_its_folder_is_given(tmp_path):
     with pytest.raises(UserError, match=r"only labels are in '.*shapes', which reppoints wrote"):
         read_layout(tmp_path)
     assert list(places(tmp_path / "shapes")) == ["train", "val"]
+
+
+def test_label_file_that_starts_like_a_licence_is_counted_and_a_real_one_is_not(tmp_path):
+    write_set(tmp_path, "yolo")
+    for name in ("LICENSE.txt", "README.dataset.txt"):
+        put(tmp_path / name, "Some words.")
+    put(tmp_path / "license_plate_7.txt", "0 0.5 0.5 0.5 0.5")
+    assert unused(tmp_path).endswith("not used: 1 (license_plate_7.txt)")
