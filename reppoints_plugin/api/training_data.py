@@ -58,8 +58,10 @@ def fit_to_data(
     classes = classes if classes and wanted is None else chosen_classes(first, wanted)
     if layout:
         splits = for_training(layout.splits, classes, record, resuming)
-        for role in (role for role in ROLES if config.get(f"{role}_dataloader")):
-            data_setup.use_split(config, role, splits.get(role) or splits["val"])
+        has_test = "test" in splits and splits["test"].labels.has_objects
+        for role, name in zip(ROLES, ("train", "val", "test" if has_test else "val"), strict=True):
+            if config.get(f"{role}_dataloader"):
+                data_setup.use_split(config, role, splits[name])
     else:
         splits = _configured_splits(config, configured, classes, record, resuming)
     stride, tile = data_setup.finest_stride(config), config.get("tile")

@@ -84,9 +84,13 @@ class Annotations:
         """The number of objects in each image, without crowds."""
         return np.bincount(self.objects.images[~self.objects.crowd], minlength=len(self.images))
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether there is anything to learn from or to score."""
+        return not self.objects.crowd.all()
+
     def require_objects(self) -> None:
-        """Refuse data that has nothing to learn from or to score."""
-        if not self.objects.crowd.all():
+        if self.has_objects:
             return
         if len(self.objects.crowd):
             raise UserError(

@@ -14,12 +14,17 @@ from .annotations import Annotations
 from .notes import Note, listing, note
 
 
-def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotations:
-    """`data` with a model's `classes`, if any are given. Objects of other classes are left out."""
+def with_classes(
+    data: Annotations, classes: Sequence[str] | None, required: bool = True
+) -> Annotations:
+    """`data` with a model's `classes`, if any are given. Objects of other classes are left out.
+
+    If `required`, data that has none of these classes is refused.
+    """
     if classes is None:
         return data
     labels = class_places(data.path, data.classes, classes)
-    if labels and max(labels) < 0:
+    if required and labels and max(labels) < 0:
         raise UserError(
             f"{data.path}: none of its classes ({listing(data.classes)}) is among the model's "
             f"({listing(classes)}). Use data and a model that share class names."
@@ -32,11 +37,8 @@ def with_classes(data: Annotations, classes: Sequence[str] | None) -> Annotation
     unknown = [f"{name!r}: {count}" for name, i, count in rows if i < 0 and count]
     notes = note("class names matched to another spelling", respelt)
     if unknown:  # All of them are named: this is data that the model never sees.
-        notes.append(
-            Note(
-                "classes not in the model, whose objects are left out", len(unknown), tuple(unknown)
-            )
-        )
+        what = "classes not in the model, whose objects are left out"
+        notes.append(Note(what, len(unknown), tuple(unknown)))
     return replace(
         data,
         classes=tuple(classes),

@@ -69,7 +69,7 @@ class Report:
                     f"{source}: there is no validation split, so an automatic split holds out some "
                     "images for validation. They are the same in every run."
                 )
-            if data.objects.crowd.all():
+            if not data.has_objects:
                 lines.append(f"{name}: this split has no objects, so it cannot be scored.")
             lines += [f"{source}: {finding}" for finding in data.notes]
             lines += [f"{name}: {finding}" for finding in notes]

@@ -125,7 +125,7 @@ def for_training(
         record: The training data's record from the checkpoint that training starts from.
         resuming: Whether that checkpoint's run is resumed, and so keeps its split.
     """
-    result = {role: Split(with_classes(labels, classes)) for role, labels in found.items()}
+    result = {role: Split(with_classes(found[role], classes, role != "test")) for role in found}
     if "train" not in found or "val" in found:
         return result
     mask = record.held_out_in(found["train"]) if record and resuming else None
@@ -135,12 +135,12 @@ def for_training(
 def for_scoring(
     found: Mapping[str, Annotations], name: str | None, record: TrainedOn | None
 ) -> tuple[str, Split]:
-    """The split called `name`, or by default the test split, or else the validation split.
+    """The split called `name`, or by default a labelled test split, or else the validation split.
 
     A set with no validation split is scored completely, under the name 'all'. But if the model's
     run split this set, the run's stored validation images are scored.
     """
-    if name is None and "test" in found:
+    if name is None and "test" in found and (found["test"].has_objects or len(found) == 1):
         name = "test"
     if name == "all" and len(found) == 1:
         return name, Split(next(iter(found.values())))

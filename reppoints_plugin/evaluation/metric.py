@@ -158,7 +158,7 @@ class CocoMetric(MMDetCocoMetric):
 
     def _score(self, data: Annotations, found: ScoredBoxes) -> dict[str, float]:
         objects, seen, total = data.objects, len(data.images), len(self.labels.images)
-        if objects.crowd.all():
+        if not data.has_objects:
             raise UserError(
                 f"{data.path}: the {seen:,} images that were scored have no objects, so there is "
                 "no AP. Score more images."

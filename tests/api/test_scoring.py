@@ -209,3 +209,10 @@ def test_next_steps_get_the_whole_run_although_best_pth_ends_at_its_own_epoch(
     facts = model_facts(detector, path)
     assert facts.planned_epochs == content["meta"]["epoch"] and facts.size == detector.size
     assert (facts.max_det, facts.is_dinov2) == (100, False)
+
+
+def test_a_run_whose_test_split_has_no_labels_is_scored_on_validation(shapes, tmp_path):
+    labels = shutil.copytree(shapes, tmp_path / "data") / "annotations" / "test.json"
+    labels.write_text(json.dumps(json.loads(labels.read_bytes()) | dict(annotations=[])))
+    best = rp.train(MICRO, tmp_path / "data", epochs=1, size=64, work_dir=tmp_path / "run").best
+    assert rp.evaluate(best).images == rp.evaluate(best, tmp_path / "data").images == 5

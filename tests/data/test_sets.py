@@ -9,6 +9,7 @@ from data.pictures import names, ordinary, write_photos
 from reppoints_plugin.data.formats.base import read_json
 from reppoints_plugin.data.sets import (
     chosen_classes,
+    for_scoring,
     for_training,
     read_named,
     read_sets,
@@ -86,3 +87,22 @@ def test_chosen_classes_take_the_labels_spelling_and_keep_all_images(first):
         UserError, match=r"has no class 'cow'\. For --classes, choose from 'cat', 'dog'"
     ):
         chosen_classes(found["train"], ["cat", "cow"])
+
+
+def test_an_unlabelled_test_split_is_scored_only_on_request(first):
+    photos = {f"t{name}": image for name, image in ordinary(3, 2).items()}
+    write_photos(first, {f"v{n}": image for n, image in ordinary(3, 1).items()}, file="val.json")
+    write_photos(first, photos, file="test.json")
+    assert for_scoring(read_sets(first, None, None).splits, None, None)[0] == "test"
+    write(first / "test.json", read_json(first / "test.json") | dict(annotations=[]))
+    found = read_sets(first, None, None).splits
+    assert [for_scoring(found, name, None)[0] for name in (None, "test")] == ["val", "test"]
+    assert for_scoring({"test": found["test"]}, None, None)[0] == "test"
+
+
+def test_a_test_split_without_the_chosen_class_does_not_stop_training(first, tmp_path):
+    others = write_yolo(tmp_path / "others", ordinary(2, 1), ["fox"], [0, 0])
+    train, foxes = (read_sets(root, None, None).splits["train"] for root in (first, others))
+    assert not for_training(dict(train=train, test=foxes), ["cat"])["test"].labels.has_objects
+    with pytest.raises(UserError, match="none of its classes"):
+        for_training(dict(train=train, val=foxes), ["cat"])
