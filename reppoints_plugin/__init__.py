@@ -14,27 +14,17 @@ from platformdirs import user_cache_path
 from .files import taking_turns
 
 if TYPE_CHECKING:
-    from .api import evaluate, export, train
-    from .errors import UserError
-    from .head.head import RepPointsHead
-    from .inference.detector import Detector
-    from .inference.results import Detections
-    from .models.detector import RepPointsDetector
-    from .models.timm_backbone import TimmBackbone
-    from .models.vit_pyramid import VitPyramid
+    from .api import evaluate as evaluate
+    from .api import export as export
+    from .api import train as train
+    from .errors import UserError as UserError
+    from .head.head import RepPointsHead as RepPointsHead
+    from .inference.detector import Detector as Detector
+    from .inference.results import Detections as Detections
+    from .models.detector import RepPointsDetector as RepPointsDetector
+    from .models.timm_backbone import TimmBackbone as TimmBackbone
+    from .models.vit_pyramid import VitPyramid as VitPyramid
 
-__all__ = [
-    "Detections",
-    "Detector",
-    "RepPointsDetector",
-    "RepPointsHead",
-    "TimmBackbone",
-    "UserError",
-    "VitPyramid",
-    "evaluate",
-    "export",
-    "train",
-]
 __version__ = "0.2.0"
 
 if find_spec("mmengine"):  # the light install, which only runs ONNX files, does not have it
@@ -52,7 +42,7 @@ if find_spec("mmengine"):  # the light install, which only runs ONNX files, does
 # Python 3.14 removed this function, which mmengine and mmcv ask whether mmcv._ext exists.
 vars(pkgutil).setdefault("find_loader", find_spec)
 
-_HOMES = {
+_MODULES = {
     "Detections": ".inference.results",
     "Detector": ".inference.detector",
     "RepPointsDetector": ".models.detector",
@@ -65,9 +55,10 @@ _HOMES = {
     "export": ".api",
     "train": ".api",
 }
+__all__ = [name for name in _MODULES if name != "Runner"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    return getattr(import_module(_MODULES[name], __name__), name)

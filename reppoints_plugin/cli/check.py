@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where to write samples.jpg (default: %(default)s)",
     )
     common.add_size(parser, f"the size of {CONFIG}")
-    add("--tile", type=common.positive, metavar="N", help="check object sizes for N-pixel tiles")
+    add("--tile", type=int, metavar="N", help="check object sizes for N-pixel tiles")
     add(
         "--stride",
         type=common.positive,
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from ..files import check_outputs
     from ..inference.drawing import draw
     from ..inference.pictures import save_picture
-    from ..settings import as_size
+    from ..settings import as_size, as_tile
 
     sheet = args.out / "samples.jpg"
     check_outputs([sheet], "check")
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     except TooFewImages as error:  # The labels can still be looked at, and scored.
         splits = {name: Split(with_classes(labels, classes)) for name, labels in found.items()}
         caveat = f"\nYou cannot train on this data set yet. {error}"
-    report = check_data(splits, notes, size, args.stride, args.tile)
+    report = check_data(splits, notes, size, args.stride, as_tile(args.tile))
     print(report.details() + caveat)
 
     samples = pick_samples(report)

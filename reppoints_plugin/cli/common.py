@@ -11,26 +11,21 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _setting(text: str) -> str:
-    if "=" not in text:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return text
-
-
 class _Settings(argparse.Action):
     """mmengine's `DictAction`. It is imported late, since the light install has no mmengine."""
 
-    def __call__(self, *arguments: Any, **options: Any) -> None:
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
         from mmengine.config import DictAction
 
-        DictAction(self.option_strings, self.dest)(*arguments, **options)
+        if wrong := [text for text in values if "=" not in text]:
+            raise argparse.ArgumentError(self, f"{wrong[0]!r} is not KEY=VALUE")
+        DictAction(self.option_strings, self.dest)(parser, namespace, values)
 
 
 FLAGS: dict[str, dict[str, Any]] = {
     "--amp": dict(action="store_true", help="use mixed precision: bf16 if supported, else fp16"),
     "--cfg-options": dict(
         nargs="+",
-        type=_setting,
         action=_Settings,
         metavar="KEY=VALUE",
         help="override config entries, for example optim_wrapper.optimizer.lr=0.001",

@@ -26,10 +26,8 @@ def validated_size(config: Any) -> Size | None:
     return input_size(config, "val") or input_size(config)
 
 
-def set_size(
-    config: Any, size: int | Sequence[int], roles: Sequence[str] = ("train", "val", "test")
-) -> None:
-    """Make the loaders of `roles` resize to `size`. Ranges, crops and padding keep proportion."""
+def set_size(config: Any, size: int | Sequence[int]) -> None:
+    """Make every loader resize to `size`. Ranges, crops and padding are scaled in proportion."""
     new, validated = as_size(size), validated_size(config)
     if validated is None:
         raise UserError(
@@ -37,12 +35,12 @@ def set_size(
             "no Resize step with a scale. Add one."
         )
     old_sizes = dict(train=validated, val=validated, test=input_size(config) or validated)
-    for role in roles:
+    for role, old in old_sizes.items():
         if config.get(loader := f"{role}_dataloader"):  # two loaders may be one object
             config[loader] = copy.deepcopy(config[loader])
         for pipeline in pipelines(config, role):
-            _resize(pipeline, old_sizes[role], new)
-    if "test" in roles and config.get("tta_scales"):
+            _resize(pipeline, old, new)
+    if config.get("tta_scales"):
         config["tta_scales"] = _in_proportion(config["tta_scales"], old_sizes["test"], new)
 
 

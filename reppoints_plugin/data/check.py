@@ -33,7 +33,7 @@ def check_data(
         splits: By name, all with the same classes.
         notes: Notes about the files that are not used.
         scale: The (long, short) sides that images are resized to fit, in either order.
-        stride: The finest stride of the model, in pixels of the resized image.
+        stride: The smallest stride of the model, in pixels of the resized image.
         tile: The tile size, if tiles are resized instead of whole images.
     """
     for name, split in splits.items():

@@ -165,11 +165,9 @@ def _data_change(runner: Any, checkpoint: Checkpoint) -> str:
     if difference := before.change_to(now):
         return difference
     # best.pth would be chosen among scores on different images.
-    validated = {checkpoint.meta.get("validated_on"), runner.provenance["validated_on"]} - {
-        None,
-        "",
-    }
-    return "the validation images or their labels changed" if len(validated) > 1 else ""
+    validated = checkpoint.meta.get("validated_on"), runner.provenance["validated_on"]
+    differs = all(validated) and validated[0] != validated[1]
+    return "the validation images or their labels changed" if differs else ""
 
 
 def _highest_rate(groups: list[dict]) -> float:

@@ -122,7 +122,8 @@ def test_common_extensions_are_admitted(part, value):
 @pytest.mark.parametrize("named", [None, MICRO])
 def test_a_checkpoint_is_used_at_the_size_that_it_was_validated_at(named):
     config = load_config(MICRO)
-    set_size(config, 224, roles=["train", "val"])
+    set_size(config, 224)
+    config.test_dataloader = load_config(MICRO).test_dataloader
     assert input_size(config) == (128, 128)
     assert input_size(config_for(stored(config), named)) == (224, 224)
     assert input_size(config_for(stored(config), named, size=(64, 96))) == (96, 64)
