@@ -146,7 +146,7 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def share_inside(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """The share of each box's area that lies in `window`, which is a box too. 0 if it is empty."""
+    """The fraction of each box's area that lies in `window`, which is a box too. 0 if empty."""
     return _ratio(intersections(boxes, window), areas(boxes))
 
 
@@ -158,7 +158,7 @@ def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _least_rectangles(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The smallest rectangle around complex points (..., K) along one of `directions` (..., D)."""
-    # A rectangle is the same after a quarter turn, so each angle is brought within 45 degrees.
+    # A rectangle is the same after a 90-degree rotation, so each angle is reduced to at most 45.
     angles = (np.angle(directions) + np.pi / 4) % (np.pi / 2) - np.pi / 4
     turns = np.exp(1j * angles)
     turned = points[..., None, :] * turns[..., None].conj()

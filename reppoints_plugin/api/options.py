@@ -48,7 +48,7 @@ def restoring_randomness() -> Iterator[None]:
 def read_data(
     data: Paths | None, images: str | Path | None, label_format: str | None, oriented: bool | None
 ) -> Layout | None:
-    """Read the splits of the user's data sets. The result is None if the user gave none."""
+    """Read the splits of the user's datasets. The result is None if the user gave none."""
     if data is not None:
         return read_sets(data, images, label_format, oriented)
     for flag, value in (("--images", images), ("--label-format", label_format)):

@@ -119,7 +119,7 @@ def evaluate(
             detector.make_room(detection_cap(int(chosen.labels.image_counts().max())))
         warnings = warnings_about(chosen, detector)
         if data is not None and len(chosen.labels.origins) < len(as_roots(data)):
-            announce(f"The other sets have no {name} split, so they are not scored.")
+            announce(f"Some of the datasets have no {name} split, so they are not scored.")
     if (cap := detector.settings.max_detections or 0) > COCO_DETECTIONS:
         data_setup.raise_scoring_cap(data_config, cap)
         announce(f"Up to {cap} detections in an image are kept and scored.")

@@ -216,7 +216,7 @@ def _keep_recipe(config: Config, checkpoint: "Checkpoint", options: Mapping[str,
     if not keep_recipe(config, checkpoint):
         return False
     apply_options(config, fitted)
-    announce("Another release started this run, so the run keeps its original training settings.")
+    announce("Another version of reppoints started this run. It keeps its original settings.")
     return True
 
 

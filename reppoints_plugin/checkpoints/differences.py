@@ -25,7 +25,7 @@ _HARMLESS = {
 }
 _SAME_LAYER = {"SyncBN": "BN", "BN2d": "BN", "FrozenBN": "BN", "Conv2d": "Conv"}
 _ADOPTED = ("residual_towers", "center_init", "point_base_scale", "transform_method")
-# These converters take the same losses, so that one can stand in for another.
+# These converters take the same losses, so one can replace another.
 _ALIKE_CONVERTERS = ("moment", "minmax", "partial_minmax")
 
 
@@ -50,9 +50,9 @@ def differences(model: Any, config: Config, checkpoint: Checkpoint) -> list[Diff
         if not (isinstance(before, dict) and isinstance(now, dict)):
             continue
         defaults = _defaults(type(built))
-        if isinstance(built, TimmModel):  # it hands on options that its signature lacks
+        if isinstance(built, TimmModel):  # it passes extra options to timm
             defaults |= dict.fromkeys({*before, *now} - {*RESNET_KEYS, *defaults})
-        if part == "bbox_head":  # left out, the strides are measured
+        if part == "bbox_head":  # if they are not given, the strides are measured
             defaults["point_strides"] = getattr(built, "point_strides", None)
         found += _compare(f"model.{part}", defaults | before, defaults | dict(now))
     return found
@@ -91,7 +91,7 @@ def _trained_model(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _defaults(kind: type) -> dict[str, Any]:
-    """The default arguments of a class, with those that it hands on to its parents."""
+    """The default arguments of a class, including those of its parent classes."""
     return {
         name: parameter.default
         for parent in reversed(kind.__mro__)

@@ -22,7 +22,7 @@ _MAX_CONFIG_VALUES = 2_000_000
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint in today's format, whichever release of ours or of mmdet wrote its file."""
+    """A checkpoint in the current format, whichever release of ours or of mmdet wrote its file."""
 
     path: Path
     content: dict[str, Any]
@@ -114,7 +114,8 @@ def write_checkpoint(path: str | Path, content: dict[str, Any], owner: str | Non
     if code := set(torch.serialization.get_unsafe_globals_in_checkpoint(buffer)) - {*LOG_CLASSES}:
         raise UserError(
             f"{path} was not written, because it would hold code ({min(code)}), which is unsafe. "
-            "Make the hook or scheduler that adds this save only tensors and plain data."
+            "A hook or a scheduler probably added it. Change that class so that it saves only "
+            "tensors and plain data."
         )
     with atomic_write(path, owner) as file:
         file.write(buffer.getbuffer())

@@ -91,7 +91,7 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> No
         )
     fix = "Use the config that it was trained with"
     if checkpoint.config:  # --weights and --cfg-options may have changed the one that was named
-        fix += ", which is its run's resolved_config.py. To test or predict, give no config"
+        fix += ", which is its run's resolved_config.py. To test or predict, you need no config"
     if differing:
         raise UserError(
             f"{checkpoint.path}: this is a checkpoint of another model. {len(differing)} weights "

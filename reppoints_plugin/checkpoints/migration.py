@@ -23,7 +23,7 @@ _MAX_LENGTH = 1_000_000  # of a config that is stored as text
 
 
 def settings_meta(settings: Settings) -> dict[str, Any]:
-    """How today's format stores settings in `meta`. The classes are where mmdet's tools look."""
+    """The settings as `meta` stores them. The classes are where mmdet's tools look."""
     meta = asdict(settings)
     meta["dataset_meta"] = dict(classes=meta.pop("classes"))
     return meta
@@ -32,7 +32,7 @@ def settings_meta(settings: Settings) -> dict[str, Any]:
 def migrate(path: Path, content: dict[str, Any]) -> None:
     """Update the keys, the settings and the data record in `content`, in place."""
     meta = content["meta"]
-    content["state_dict"] = {_todays_key(key): v for key, v in content["state_dict"].items()}
+    content["state_dict"] = {_current_key(key): v for key, v in content["state_dict"].items()}
     config = run_config(path, meta)
     upgrade_config(config)
     settings = settings_of(config, _classes(path, meta))
@@ -41,7 +41,7 @@ def migrate(path: Path, content: dict[str, Any]) -> None:
         meta["trained_on"] = asdict(_trained_on(meta, config))
 
 
-def _todays_key(key: Any) -> str:
+def _current_key(key: Any) -> str:
     """Drop the prefixes of wrappers, and move the offset layers of early DCN backbones."""
     bare = str(key).replace("_orig_mod.", "").removeprefix("module.")
     return bare.replace(".conv2_offset.", ".conv2.conv_offset.")

@@ -78,8 +78,9 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
         for part in unadmitted(value, key, trusted):
             raise UserError(
                 f"{checkpoint.path}: this run used {part!r} with other settings than this config. "
-                "It is not safe to build that part from a checkpoint. If you trust the run, resume "
-                f"it with {checkpoint.path.with_name('resolved_config.py')} as the config."
+                "For safety, the settings of that class are not read from a checkpoint. If you "
+                f"trust the run, resume it with {checkpoint.path.with_name('resolved_config.py')} "
+                "as the config."
             )
         if key == "model":
             backbone = holder[key]["backbone"]

@@ -18,18 +18,18 @@ def load_from_reppoints_plugin(filename: str, map_location: Any = None) -> Any:
     """Read a path or an address, always on to the CPU. mmengine logs this function's name."""
     content = read_file(locate(filename))
     if isinstance(content, dict):
-        _drop_stand_ins(content.get("message_hub"))  # A resumed runner would try to use them.
+        _drop_placeholders(content.get("message_hub"))  # A resumed runner would try to use them.
         if filename.startswith("hf://"):
             # A detector has no use for the ImageNet classifier, and mmengine would warn about it.
             return {key: value for key, value in content.items() if not key.startswith("fc.")}
     return content
 
 
-def _drop_stand_ins(logs: Any) -> None:
+def _drop_placeholders(logs: Any) -> None:
     for key, value in list(logs.items()) if isinstance(logs, dict) else []:
         if isinstance(value, Inert):
             del logs[key]
-        _drop_stand_ins(value)
+        _drop_placeholders(value)
 
 
 def _print_without_secrets(message: Any, *args: Any, **kwargs: Any) -> None:

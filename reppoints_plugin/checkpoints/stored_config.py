@@ -35,7 +35,7 @@ def clear_references(value: Any, trusted: Sequence[Any] = ()) -> None:
     """Clear the entries that name initial weights, other files or other machines."""
     for entry in (entry for entry in entries(value) if entry not in trusted):
         for key in entry.keys() & {*INITIAL_WEIGHTS, *_ELSEWHERE}:
-            if key in ("init_cfg", "pretrained"):  # left out, they have a default
+            if key in ("init_cfg", "pretrained"):  # deleting them would restore a default
                 entry[key] = None
             else:
                 del entry[key]

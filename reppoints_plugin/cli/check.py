@@ -1,11 +1,11 @@
-"""`reppoints check`: shows what a data set contains, and how training would read it."""
+"""`reppoints check`: shows what a dataset contains, and how training would read it."""
 
 import argparse
 from pathlib import Path
 
 from . import common
 
-HELP = "Check a data set, and draw sample images with their labels."
+HELP = "Check a dataset, and draw sample images with their labels."
 CONFIG = "reppoints-tiny_r18"
 
 
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         splits, caveat = for_training(found, classes), ""
     except TooFewImages as error:  # The labels can still be looked at, and scored.
         splits = {name: Split(with_classes(labels, classes)) for name, labels in found.items()}
-        caveat = f"\nYou cannot train on this data set yet. {error}"
+        caveat = f"\nYou cannot train on this dataset yet. {error}"
     report = check_data(splits, notes, size, args.stride, as_tile(args.tile))
     print(report.details() + caveat)
 

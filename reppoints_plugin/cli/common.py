@@ -35,7 +35,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "--config": dict(help="a config's path or name; needed for mmdet checkpoints and custom parts"),
     "--device": dict(help="for example cpu or cuda:1 (default: cuda if it is available)"),
     "--epochs": dict(type=positive, metavar="N", help="train for N epochs"),
-    "--images": dict(metavar="DIR", help="the folder of the images, if they are not found"),
+    "--images": dict(metavar="DIR", help="the images' folder, if it is not found automatically"),
     "--iou": dict(type=float, metavar="X", help="the IoU threshold of non-maximum suppression"),
     "--label-format": dict(metavar="NAME", help="the format to read, if a folder has several"),
     "--max-det": dict(

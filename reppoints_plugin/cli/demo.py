@@ -9,7 +9,7 @@ from ..errors import UserError
 from ..files import is_output
 from . import common
 
-HELP = "Generate a small data set, train and test a model on it, and draw the results."
+HELP = "Generate a small dataset, train and test a model on it, and draw the results."
 CONFIG = "reppoints-demo_shapes"
 
 

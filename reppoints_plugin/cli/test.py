@@ -11,7 +11,7 @@ HELP = "Score a model on labelled images, and write a report of its errors."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each keyword of `evaluate`."""
     add = parser.add_argument
-    add("config", nargs="?", help="only for a checkpoint that reppoints did not train")
+    add("config", nargs="?", **common.FLAGS["--config"])
     add("checkpoint", help="a .pth or .onnx file, a published model's name, a URL, or hf://...")
     common.add_run_arguments(parser, "a folder beside the checkpoint")
     about = "the images to score (default: test if it exists, else val)"

@@ -60,7 +60,10 @@ def choose_flips(config: Any, classes: Sequence[str]) -> str:
     wanted, pair, notice = config.pop("flip", None), mirrored_pair(classes), ""
     if wanted is None and pair and flips(config):
         wanted = False
-        notice = f"Flips are off, as they would turn {pair[0]!r} into {pair[1]!r}. See --flip."
+        notice = (
+            f"Flips are off, because a flipped {pair[0]!r} would look like {pair[1]!r}. "
+            "To turn them on, add --flip."
+        )
     if wanted is False:
         for pipeline in pipelines(config, "train"):
             pipeline[:] = _without_flips(pipeline)

@@ -59,7 +59,7 @@ def load_config(source: str | Path | Config, options: Mapping[str, Any] | None =
         raise UserError(
             f"{config.filename} has no `model`. Inherit from an included config with `_base_`."
         )
-    # Inheriting across packages tags each entry with its package. Ours all resolve from mmdet's.
+    # Inheriting across packages adds a `_scope_` to each entry. mmdet's scope finds all our types.
     for entry in entries(config._cfg_dict):
         if entry.get("_scope_") in ("reppoints_plugin", "mmdet"):
             del entry["_scope_"]

@@ -40,7 +40,7 @@ def wire_pipelines(config: Config, before: Mapping[str, Any] | None = None) -> N
             if not stale and not is_wired:
                 raise UserError(
                     f"{config.filename or 'The config'}: {name} and the pipeline in {key} are both "
-                    f"set, but they differ. Change only {name}, or make the two equal."
+                    f"set, but they differ. Set only {name}, or make the two equal."
                 )
             for dataset in stale:
                 dataset["pipeline"] = copy.deepcopy(config[name])

@@ -58,7 +58,7 @@ def _resize(pipeline: list[Any], old: Size, new: Size) -> None:
         keys = _RESIZING + _FOLLOWING if sized else _RESIZING
         sized += [(step, key) for key in keys if _is_pixels(step.get(key))]
     for step, key in sized:
-        own = _fixed_size(step) if len(sized) == 1 else None  # a lone Resize takes the size itself
+        own = _fixed_size(step) if len(sized) == 1 else None  # a single Resize gets the exact size
         step[key] = _in_proportion(step[key], own or old, new)
 
 

@@ -1,1 +1,1 @@
-"""Finding, reading, dividing and checking detection data, in any of its label formats."""
+"""Finding, reading, splitting and checking detection data, in any of its label formats."""

@@ -1,4 +1,4 @@
-"""Checks a data set before training or scoring."""
+"""Checks a dataset before training or scoring."""
 
 import os
 from collections import Counter, defaultdict
@@ -95,7 +95,7 @@ def _image_notes(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
         if fact.orientation == 1:
             continue
         if labels_are_on_raw_image(path, fact[:2], fact.orientation, image.size):
-            what = "images not rotated by their EXIF tag, as their labels are unrotated"
+            what = "images whose EXIF rotation is ignored, because they were labelled without it"
         elif image.size and fact.orientation > 4 and fact.width != fact.height:
             what = "images rotated by their EXIF tag"
         else:
@@ -128,7 +128,7 @@ def _small_objects(
     side = 32 * round(min(scale) * max(1, float(np.median(sides[lost])) / (2 * stride)) / 32)
     fix = "Raise --size"
     if side * 2 <= np.median(sizes[:, 1]) and side < (tile or 2**31):
-        fix = f"Use --tile {side} in train, test and predict"
+        fix = f"Train with --tile {side}"
     return notes, (
         f"{lost.mean():.0%} of the objects are too small to be found at this size. Their typical "
         f"width is {np.median(resized[lost]):.0f} px. {fix}."
@@ -145,7 +145,7 @@ def _labelled_twice(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
         return notes
     uses = Counter(fact.digest for fact in facts)
     repeated = compress(data.images, (uses[fact.digest] > 1 for fact in facts))
-    what = "images that occur more than once in the data sets, each kept with its own labels"
+    what = "images that occur more than once in the datasets, each kept with its own labels"
     return notes + note(what, [image.file_name for image in repeated])
 
 
@@ -166,7 +166,7 @@ def _leaks(checked: Mapping[str, CheckedSplit], facts: Mapping[str, ImageFacts])
     for kind, twin, index in pairs:
         if roles[twin] != roles[index] and index not in reported:
             reported.add(index)
-            what = f"images in {roles[index]} with {kind} in {roles[twin]}, so scores are too high"
+            what = f"{roles[index]} images with {kind} in {roles[twin]} (scores will be too high)"
             cases[what].append(" ~ ".join(dict.fromkeys([names[index], names[twin]])))
     return [finding for what, examples in cases.items() for finding in note(what, examples)]
 

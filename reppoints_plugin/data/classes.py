@@ -1,4 +1,4 @@
-"""Matches the classes of a data set with a model's classes, by name."""
+"""Matches the classes of a dataset with a model's classes, by name."""
 
 import re
 import unicodedata
@@ -62,7 +62,7 @@ def require_classes(owner: str | Path, wanted: Sequence[str], classes: Sequence[
 
 
 def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """For each of a file's `names`, its place in `classes`, or -1.
+    """For each of a file's `names`, its index in `classes`, or -1.
 
     An exact name wins, so 'a' and 'A' can be two classes. Otherwise letter case is ignored,
     and '_' and '-' match a space.
@@ -83,8 +83,9 @@ def class_places(path: str | Path, names: Sequence[str], classes: Sequence[str])
         if name not in exact and candidates and len(candidates) * spellings[_loose(name)] > 1:
             rivals = [other for other in names if _loose(other) == _loose(name)]
             raise UserError(
-                f"{path}: matching {listing(rivals)} to the classes {listing(candidates)} is "
-                "ambiguous. They differ only in case, '_' or '-'. Use one spelling for each class."
+                f"{path}: the names {listing(rivals)} cannot be matched one to one with the "
+                f"classes {listing(candidates)}. These names differ only in case, '_' or '-'. "
+                "Use one spelling for each class."
             )
         labels.append(exact[candidates[0]] if candidates else -1)
     return labels

@@ -20,7 +20,7 @@ class CutBoxes(BaseBoxes):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.visible = torch.ones(self.shape[:-1])  # the share of each object that is left
+        self.visible = torch.ones(self.shape[:-1])  # the visible fraction of each object
 
     def __getitem__(self, index: Any) -> "CutBoxes":
         picked = super().__getitem__(index)

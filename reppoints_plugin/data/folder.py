@@ -15,7 +15,7 @@ SPELLINGS = {
     "eval": ("eval", "evaluation", "dev"),  # used for validation if there is no val split
 }
 _ROLES = {word: role for role, words in SPELLINGS.items() for word in words}
-# Where the images of a split's label file lie, seen from its folder or from one that holds it.
+# The usual folders of a split's images, relative to the label file's folder or to a parent of it.
 _IMAGE_PLACES = (
     "images/{split}",  # CVAT, Datumaro
     "{split}/images",
@@ -24,7 +24,7 @@ _IMAGE_PLACES = (
     "JPEGImages",  # Pascal VOC
     ".",  # Roboflow
 )
-_SAMPLE = 40  # images that are looked for in each place
+_SAMPLE = 40  # how many images are looked for in each folder
 
 
 def role_of(*names: str) -> str | None:
@@ -54,7 +54,7 @@ class Folder:
         self.given = given
         self.root = given if given.is_dir() else given.parent
         self.images = images
-        self.our_sets: list[str] = []  # folders of data sets that we wrote, which `files` lacks
+        self.our_sets: list[str] = []  # folders of datasets that we wrote, which `files` lacks
         self.files = list(walk_files(given, self.our_sets)) if given.is_dir() else [str(given)]
 
     def ending(self, *suffixes: str) -> list[str]:
@@ -78,7 +78,7 @@ class Folder:
     def image_dir(self, labels: Path, role: str | None, stems: Sequence[str], *names: str) -> Path:
         """The folder with the images of the label file `labels`.
 
-        The usual place with the most of these images wins. If none has any, the root is searched.
+        This is the usual folder that has most of them. If none has any, the whole root is searched.
 
         Args:
             role: The split that the labels belong to.

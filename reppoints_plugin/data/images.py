@@ -23,7 +23,7 @@ MAX_PIXELS = 120_000_000
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # For each EXIF orientation: whether to swap the axes, and then the steps along rows and columns.
-_TURNS = {
+_EXIF_STEPS = {
     1: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -61,7 +61,7 @@ def read_image(
     image = decode_image(source, frame)
     pixels = image.pixels
     if labels_are_on_raw_image(_name(source), image.size, image.orientation, stated_size):
-        pixels = _turn(pixels, _UNDO[image.orientation])
+        pixels = _rotate(pixels, _UNDO[image.orientation])
     return np.require(pixels, requirements=["C_CONTIGUOUS", "WRITEABLE"])
 
 
@@ -170,16 +170,16 @@ def _decode(image: Image.Image, name: str, smooth: bool) -> Decoded:
     else:
         pixels = _on_white(image)
     # Read the orientation again, because Pillow rotates a TIFF as it loads it, and drops the tag.
-    return Decoded(_turn(pixels, _orientation(image)), orientation)
+    return Decoded(_rotate(pixels, _orientation(image)), orientation)
 
 
 def _orientation(image: Image.Image) -> int:
     value = image.getexif().get(ExifTags.Base.Orientation)
-    return int(value) if value in _TURNS else 1
+    return int(value) if value in _EXIF_STEPS else 1
 
 
-def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    swap, rows, columns = _TURNS[orientation]
+def _rotate(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    swap, rows, columns = _EXIF_STEPS[orientation]
     return (pixels.swapaxes(0, 1) if swap else pixels)[::rows, ::columns]
 
 
@@ -209,7 +209,7 @@ def _deep_colour(path: str, smooth: bool) -> np.ndarray:
 def _eight_bit(values: np.ndarray, smooth: bool) -> np.ndarray:
     """Scale to 8 bits from a standard range, such as 12 bits, or else from the values' own range.
 
-    No-data values are black, and a few stray pixels do not move the range.
+    No-data values are black, and a few outlier pixels do not change the range.
 
     Args:
         smooth: Blend between ranges, so that similar frames keep a similar brightness. The pixel
@@ -220,10 +220,10 @@ def _eight_bit(values: np.ndarray, smooth: bool) -> np.ndarray:
     known = values[valid]
     if not known.size:
         return np.zeros(values.shape, dtype=np.uint8)
-    strays = known.size // (1000 if is_float else 100_000) + 3 if known.size > 100 else 0
-    ranks = [strays, known.size - 1 - strays]
+    outliers = known.size // (1000 if is_float else 100_000) + 3 if known.size > 100 else 0
+    ranks = [outliers, known.size - 1 - outliers]
     low, high = map(float, np.partition(known, ranks)[ranks])
-    if low == high:  # Then the strays are all that the image shows.
+    if low == high:  # Then the image shows nothing but the outliers.
         low, high = float(known.min()), float(known.max())
 
     filled = np.where(valid, values, min(low, 0)).astype(np.float64)

@@ -1,4 +1,4 @@
-"""Read the labels of one split. Nothing is remembered between calls."""
+"""Reads the labels of one split. Nothing is cached between calls."""
 
 import os
 from pathlib import Path
@@ -82,6 +82,7 @@ def _recognise(
     if not found:
         titles = ", ".join(FORMATS[name].TITLE for name in formats)
         raise UserError(
-            f"{path} does not hold the labels of one split in a known format ({titles})."
+            f"{path} is not a label file or label folder for a single split. The supported "
+            f"formats are {titles}."
         )
     return found.popitem()

@@ -37,11 +37,11 @@ class Layout(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """A data set as one format reads it."""
+    """A dataset as one format reads it."""
 
     splits: dict[str, Annotations]
     files: list[str]  # that gave the splits
-    passed_over: dict[str, str]  # for the paths of other sources, the reason
+    passed_over: dict[str, str]  # why each of the other label files or folders is not used
     notes: list[Note]
 
 
@@ -51,7 +51,7 @@ def read_layout(
     label_format: str | None = None,
     oriented: bool | None = None,
 ) -> Layout:
-    """Read the data set in the folder `root`, or in one label file.
+    """Read the dataset in the folder `root`, or in one label file.
 
     Args:
         images: Where the images are, if they cannot be found from the labels.
@@ -60,7 +60,7 @@ def read_layout(
     """
     given = Path(root).expanduser().resolve()
     if not given.exists():
-        raise UserError(f"{given}: there is no such folder. Check the path of the data set.")
+        raise UserError(f"{given}: there is no such folder. Check the path of the dataset.")
     image_dir = Path(images).expanduser().resolve() if images else None
     if image_dir and not image_dir.is_dir():
         raise UserError(f"{image_dir}: there is no such folder. Correct the path after --images.")
@@ -110,7 +110,7 @@ def _read_format(
     kinds = [is_oriented(read(source)[0].objects.boxes) for source in sources.values()]
     if len(set(kinds)) > 1:  # All splits follow the first, which is the training split if any is.
         return _read_format(folder, label_format, found, kinds[0])
-    # Tools that need every list are often given the same one for each.
+    # Some tools require every split, so people often repeat the training list for each.
     repeats = [
         role
         for role in ("val", "test")

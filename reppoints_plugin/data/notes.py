@@ -1,4 +1,4 @@
-"""What the reader changed or dropped, in a form that a report can print."""
+"""Notes for the user about what was changed or skipped in the data."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

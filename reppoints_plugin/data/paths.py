@@ -1,4 +1,4 @@
-"""List the files of a data set, and match the image names in label files to them."""
+"""List the files of a dataset, and match the image names in label files to them."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from .notes import listing
 
 # The macOS archiver's copies, our default output folder, and mmengine's folder in a run.
 _NOT_DATA = ("__MACOSX", "work_dirs", "vis_data")
-# The commands whose files are never data, and those that write a whole data set.
+# The commands whose files are never data, and those that write a whole dataset.
 _RESULT_OWNERS = ("train", "test", "check", "predict")
 PREDICTED = "predict.labels"  # not "predict", so that copied images and drawings stay apart
 _SET_OWNERS = (PREDICTED, "demo")
@@ -26,7 +26,7 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 def walk_files(root: str | Path, our_sets: list[str] | None = None) -> Iterator[str]:
     """The files in and below `root`. A folder that links lead to several times is listed once.
 
-    Data sets that we wrote below `root` are left out, and their folders are added to `our_sets`.
+    Datasets that we wrote below `root` are left out, and their folders are added to `our_sets`.
     """
     seen = set(Path(root).resolve().parents)
     pending = deque([os.fspath(root)])

@@ -98,8 +98,8 @@ class TrainedOn:
             return "The model does not record its training images, so it may have seen these."
         if self.split_by_name and part == "val":
             return (
-                "The model does not record its training images. These are its validation images "
-                f"only if no image was added to or removed from {labels.path} since training."
+                "The model does not record its training images. If you added or removed images in "
+                f"{labels.path} after training, some of the scored images may be training images."
             )
         return f"The model trained on {labels.path}, so this score is too high."
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-Id = int | float | str  # as the file spells it
+Id = int | float | str  # as the file writes it
 
 _FLAGS = {"0": False, "false": False, "": False, "none": False, "1": True, "true": True}
 
@@ -16,7 +16,7 @@ def id_key(value: object) -> str:
 
 
 def id_order(value: Id) -> tuple[int, int, str]:
-    """A sort key: whole numbers by value, however they are spelt, and then other ids."""
+    """A sort key: whole numbers by value, even if they are text, and then other ids."""
     key = id_key(value)
     return (
         (0, int(key), "") if key.removeprefix("-").isdecimal() and len(key) < 100 else (1, 0, key)

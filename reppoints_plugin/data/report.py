@@ -18,16 +18,16 @@ from .notes import Note, counted, listing
 
 
 class CheckedSplit(NamedTuple):
-    part: str | None  # the side of the automatic split that it is, if any
+    part: str | None  # 'train' or 'val', for a part of the automatic split
     data: Annotations
-    notes: list[Note]  # beyond the reader's own
+    notes: list[Note]  # from the checks; `data` has those from reading
 
 
 @dataclass(frozen=True)
 class Report:
     classes: tuple[str, ...]
     splits: dict[str, CheckedSplit]
-    notes: list[Note]  # on the data set as a whole
+    notes: list[Note]  # on the dataset as a whole
     advice: str
 
     @property
@@ -62,11 +62,11 @@ class Report:
     def _findings(self) -> list[str]:
         lines = []
         for name, (part, data, notes) in self.splits.items():
-            # Both parts of a divided file give the same lines on it, which are printed once.
+            # Both parts of an automatic split have the same notes, which are printed once.
             source = data.path.name if part else name
             if part:
                 lines.append(
-                    f"{source}: there is no validation split, so an automatic split holds out some "
+                    f"{source}: there is no validation split, so the automatic split uses some "
                     "images for validation. They are the same in every run."
                 )
             if not data.has_objects:

@@ -55,9 +55,9 @@ def as_roots(data: Paths) -> list[Path]:
     given = [data] if isinstance(data, str | Path) else data
     roots = [Path(root).expanduser().resolve() for root in given]
     if not roots or len(set(roots)) < len(roots):
-        raise UserError(f"--data must name each data set once: {listing(list(map(str, roots)))}.")
+        raise UserError(f"--data must name each dataset once: {listing(list(map(str, roots)))}.")
     for root in (root for root in roots if not root.exists()):
-        raise UserError(f"{root}: there is no such folder. Check the path of the data set.")
+        raise UserError(f"{root}: there is no such folder. Check the path of the dataset.")
     return roots
 
 

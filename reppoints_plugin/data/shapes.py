@@ -1,4 +1,4 @@
-"""Generated data sets of coloured shapes with exact boxes, for demos and experiments."""
+"""Generated datasets of coloured shapes with exact boxes, for demos and experiments."""
 
 import colorsys
 import io

@@ -1,4 +1,4 @@
-"""A contact sheet: labelled samples of a data set in one picture."""
+"""A grid of sample images with their labels, in one picture."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def pick_samples(report: Report, count: int = 12) -> list[Sample]:
 
 
 def _pick(data: Annotations, count: int) -> list[int]:
-    """Seeded choices: one image for each class, the rarest first, and then any others."""
+    """Choose, with a fixed seed, one image for each class, rarest first, and then others."""
     rng = np.random.default_rng(0)
     objects = data.objects.take(~data.objects.crowd)
     totals = data.class_counts()

@@ -24,7 +24,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.1, 0.3
 
 
 class TooFewImages(UserError):
-    """The labels cannot be divided."""
+    """The images cannot be split into training and validation."""
 
 
 def divide(
@@ -48,7 +48,7 @@ def divide(
         if np.bincount(groups).max() > _MOST_SHARE * len(names):  # A fixed camera's frames match.
             groups = group(len(names), links.identical)
         ranks = _ranks_from_the_end(names, groups)
-        what = "frames of one video, whose end is the validation split and resembles the rest"
+        what = "frames of one video (its end is the validation split, so the score may be too high)"
         notes += note(what, names)
 
     kept = np.unique(groups[[name in keep_in_train for name in names]])

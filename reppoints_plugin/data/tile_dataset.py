@@ -15,7 +15,7 @@ from .cut_boxes import MIN_VISIBLE, cut_boxes
 
 _BACKGROUND = 0.1  # tiles at random places, for each tile that holds objects
 _MIN_SIDE = 0.02  # In the whole image, smaller objects are ignored. This is a fraction of its side.
-_OPEN_IMAGES = 8  # how many images are drawn from at a time, and kept decoded
+_OPEN_IMAGES = 8  # how many images are sampled from at a time, and kept decoded
 
 
 @DATASETS.register_module()

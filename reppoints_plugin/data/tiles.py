@@ -1,10 +1,10 @@
-"""Where the tiles of a large image lie."""
+"""The positions of the tiles in a large image."""
 
 import math
 
 import numpy as np
 
-OVERLAP = 0.2  # the least share of a tile's side that its neighbour also covers
+OVERLAP = 0.2  # the minimum overlap of neighbouring tiles, as a fraction of their side
 
 
 def tile_windows(width: int, height: int, tile: int) -> np.ndarray:

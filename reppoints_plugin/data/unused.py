@@ -10,7 +10,7 @@ from .notes import EXAMPLES, Note
 from .paths import is_image, list_folder, stem_of, suffix_of, walk_files
 
 LABEL_SUFFIXES = (".csv", ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml")
-_OUR_SET = "files of a data set that reppoints wrote, used only if --data names its folder"
+_OUR_SET = "files of a dataset that reppoints wrote, used only if --data names its folder"
 
 
 def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]) -> list[Note]:
@@ -51,7 +51,7 @@ def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]
         elif known := reasons.get(file) or reasons.get(os.path.dirname(file)):
             reason = known
         elif stem_of(file) in stems:
-            reason = "second label files for an image that is already labelled, not used"
+            reason = "extra label files for images that already have one, not used"
         elif _kind(path) in per_image:
             reason = "label files with no image in any split, not used"
         else:

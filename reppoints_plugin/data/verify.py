@@ -1,4 +1,4 @@
-"""Decode each image once, and remember the outcome for as long as the file stays the same."""
+"""Decodes each image once, and caches the result until the file changes."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from .images import decode_image
 
 THUMBNAIL = 16  # pixels a side
 _THREADS = 8
-# A cache that is damaged, busy or read-only costs only time.
+# If the cache is damaged, busy or read-only, the images are simply decoded again.
 _CACHE_ERRORS = (OSError, EOFError, pickle.PickleError, sqlite3.Error, diskcache.Timeout)
 
 

@@ -1,4 +1,4 @@
-"""A run's log. A file gets all of it, and the screen gets only the warnings."""
+"""A run's log. Everything goes to a file, and only warnings go to the screen."""
 
 import logging
 from contextlib import suppress
@@ -52,7 +52,7 @@ def make_logger(name: str, path: Path, level: int | str) -> MMLogger:
     # mmengine warns once for every parameter that the config froze on purpose.
     screen.addFilter(lambda record: "requires_grad=False" not in record.getMessage())
     if dist.is_main_process():
-        # mmengine would write past the filter into a `FileHandler`'s stream.
+        # mmengine would bypass the filter, and write directly to a `FileHandler`'s stream.
         handler = logging.StreamHandler(_LogFile(path))
         handler.setFormatter(MMFormatter(color=False, datefmt="%Y/%m/%d %H:%M:%S"))
         handler.setLevel(level)

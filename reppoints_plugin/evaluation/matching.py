@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
 
     det_inds: np.ndarray
     gt_inds: np.ndarray
-    ious: np.ndarray  # with a crowd, the share of the detection that lies inside it
+    ious: np.ndarray  # with a crowd, the fraction of the detection that lies inside it
 
     def take(self, selection: np.ndarray | slice) -> "Pairs":
         return Pairs(*(column[selection] for column in self))
@@ -85,7 +85,7 @@ def overlaps(found: ScoredBoxes, objects: Objects, min_iou: float, same_class: b
         det_inds = np.arange(start, stop).repeat(sizes)
         steps = np.arange(len(det_inds)) - (sizes.cumsum() - sizes).repeat(sizes)
         gt_inds = gt_order[firsts[det_inds] + steps]
-        # Hulls are quick to compare, and leave few pairs for the exact intersection.
+        # Bounding boxes are quick to compare, and leave few pairs for the exact intersection.
         hulls = det_hulls.take(det_inds, axis=0), gt_hulls.take(gt_inds, axis=0)
         near = np.flatnonzero(geometry.intersections(*hulls))
         det_inds, gt_inds = det_inds[near], gt_inds[near]

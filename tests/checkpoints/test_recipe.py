@@ -65,7 +65,7 @@ def test_a_run_ends_under_its_own_recipe(shapes, tmp_path, monkeypatch, capsys, 
     at_call(monkeypatch, ValLoop, "run", 1, stop)
     assert main(resume) == 130  # so the next one reads a checkpoint that this release wrote
     assert main(resume) == 0
-    assert "keeps its original training settings" in capsys.readouterr().out
+    assert "keeps its original settings" in capsys.readouterr().out
     for name in ("last.pth", "best.pth"):
         assert_same_weights(broken / name, whole / name)
     assert (broken / "metrics.json").read_text() == (whole / "metrics.json").read_text()

@@ -64,7 +64,8 @@ def test_a_setting_wins_over_the_names(classes, wanted, mirrors):
     config = load_config("reppoints-tiny_r18", dict(flip=wanted))
     notice = choose_flips(config, classes)
     assert config.flip == ("RandomFlip" in describe_augmentation(config)) == mirrors
-    assert ("'left_hand' into 'right_hand'" in notice) == (classes is HANDS and wanted is None)
+    explains = "'left_hand' would look like 'right_hand'" in notice
+    assert explains == (classes is HANDS and wanted is None)
 
 
 def test_nested_and_switched_flips_go_too():

@@ -116,7 +116,7 @@ def test_image_in_two_splits_is_found_by_its_pixels(root):
     with Image.open(root / "train/a.png") as image:
         image.save(root / "val/c.png", compress_level=0)
     assert (
-        "val with copies in train, so scores are too high: 1 (c.png ~ a.png)"
+        "val images with copies in train (scores will be too high): 1 (c.png ~ a.png)"
         in check(root).summary()
     )
 
@@ -133,7 +133,7 @@ def test_exif_decisions_are_reported(root):
     save_with_exif(root / "train/b.png", np.ones((48, 64, 3), np.uint8), 6)
     summary = check(root).summary()
     assert (
-        "labels are unrotated: 1 (a.png)" in summary
+        "labelled without it: 1 (a.png)" in summary
         and "rotated by their EXIF tag: 1 (b.png)" in summary
     )
 
@@ -180,7 +180,7 @@ def test_an_image_that_two_sets_hold_is_named(root, tmp_path, capsys):
     )
     printed = capsys.readouterr().out
     assert (
-        "more than once in the data sets, each kept with its own labels: 2 (new.png, again.png)"
+        "more than once in the datasets, each kept with its own labels: 2 (new.png, again.png)"
         in printed
     )
     assert printed.count("train: COCO") == 3
@@ -197,14 +197,17 @@ def test_copies_and_frames_across_a_given_split_are_reported(tmp_path):
     val = {"z.jpg": photo(1), "b_jpg.rf.02.jpg": photo(4), "v_9.png": photo(3, shift=2)}
     write_photos(write_photos(tmp_path, train, file="train.json"), val, file="val.json")
     summary = check(tmp_path).summary()
-    assert "copies in train, so scores are too high: 2 (b_jpg.rf.02.jpg ~" in summary
-    assert "frames in train, so scores are too high: 1 (v_9.png ~ v_8.png)" in summary
+    assert "copies in train (scores will be too high): 2 (b_jpg.rf.02.jpg ~" in summary
+    assert "frames in train (scores will be too high): 1 (v_9.png ~ v_8.png)" in summary
 
 
 def test_tiles_are_advised_for_small_objects_in_large_images(tmp_path):
     write_photos(tmp_path, {"a.jpg": Image.new("L", (2000, 1500))}, file="val.json")
     # The 15-pixel side becomes 3 at this size, and 15 in tiles of the size.
-    assert "typical width is 3 px. Use --tile 416 " in check(tmp_path, scale=(416, 416)).summary()
+    assert (
+        "typical width is 3 px. Train with --tile 416."
+        in check(tmp_path, scale=(416, 416)).summary()
+    )
     assert "narrower" not in check(tmp_path, scale=(416, 416), tile=416).summary()
 
 

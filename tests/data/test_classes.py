@@ -34,8 +34,8 @@ def test_exact_names_win_so_case_can_tell_classes_apart():
 @pytest.mark.parametrize(
     ("names", "classes", "message"),
     [
-        (["CAT"], ["cat", "Cat"], "ambiguous"),
-        (["cat", "Cat"], ["cat"], "ambiguous"),
+        (["CAT"], ["cat", "Cat"], "cannot be matched one to one"),
+        (["cat", "Cat"], ["cat"], "cannot be matched one to one"),
         (["cat"], ["cat", "cat "], "'cat' twice"),
     ],
 )

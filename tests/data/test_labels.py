@@ -40,7 +40,8 @@ def test_byte_order_mark_is_read(tmp_path, encoding):
         ("boxes partly outside", "boxes clipped to their image: 2 (a.png, b.png)"),
         (
             "area 0",
-            "objects with no area, given the area of their box: 5 (a.png, b.png, c.png, ...)",
+            "objects with no 'area' value (the area of the box is used): "
+            "5 (a.png, b.png, c.png, ...)",
         ),
         ("parent category", "unused parent categories dropped: 1 ('pets')"),
         ("name listed twice", "names listed twice, merged: 1 ('cat')"),

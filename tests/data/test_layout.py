@@ -167,7 +167,7 @@ def test_backup_of_the_labels_is_named_and_not_used(tmp_path, label_format, back
     suffix = PER_IMAGE[label_format]
     shutil.copy(tmp_path / backup / f"c{suffix}", tmp_path / backup / f"a{suffix}")
     assert targets(read_split(tmp_path)) == TARGETS
-    assert f"is already labelled, not used: 4 ({backup}/a{suffix}," in unused(tmp_path)
+    assert f"already have one, not used: 4 ({backup}/a{suffix}," in unused(tmp_path)
 
 
 @pytest.mark.parametrize("label_format", PER_IMAGE)
@@ -184,7 +184,7 @@ def test_two_label_files_with_the_same_claim_must_be_equal(tmp_path, label_forma
 @pytest.mark.parametrize("label_format", PER_IMAGE)
 def test_copy_of_a_whole_folder_is_refused(tmp_path, label_format):
     shutil.copytree(write_set(tmp_path / "train", label_format), tmp_path / "train_old")
-    with pytest.raises(UserError, match=r"/train and .*/train_old start with the same images"):
+    with pytest.raises(UserError, match=r"/train and in .*/train_old are identical"):
         read_layout(tmp_path)
 
 

@@ -66,7 +66,7 @@ def test_the_arguments_of_a_split_read_the_same_images_again(first, tmp_path):
 
 
 def test_a_set_that_is_given_twice_is_refused(first):
-    with pytest.raises(UserError, match="each data set once"):
+    with pytest.raises(UserError, match="each dataset once"):
         read_sets([first, first / "images" / ".."], None, None)
 
 

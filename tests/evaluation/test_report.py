@@ -44,7 +44,11 @@ def test_the_page_counts_the_images_and_each_kind_of_planted_error(tmp_path, see
 def test_the_page_opens_with_its_next_steps_and_explains_its_terms(tmp_path):
     page = report(tmp_path, grid(4), detected(grid(3)))
     assert re.search('<section id="(.*?)"', page)[1] == "steps"
-    for term in ("IoU (intersection over union) is", "AP (average precision) sums", "F1 combines"):
+    for term in (
+        "IoU (intersection over union) is",
+        "AP (average precision) combines",
+        "F1 combines",
+    ):
         assert term in words(page)
 
 
@@ -94,7 +98,7 @@ TWIN = [14, 20, 54, 80]  # IoU 9/11 with A
             [(0, TWIN)],
             [(0, TWIN, 0.85)],
             "shared_box",
-            "Its box counts for another object that overlaps it.",
+            "Its detection is already matched to another, overlapping object.",
         ),
         ([(0, SHIFTED)], [(0, SHIFTED, 0.85)], "not_detected", "Not detected at any score."),
     ],
@@ -178,7 +182,7 @@ def test_the_matrix_explains_its_last_row_and_each_mixup_has_an_example(tmp_path
     detections += detected(a[:1], 0.91, shift=2) + detected(a[5:], 0.91, shift=20)
     page = report(tmp_path, a + b, detections)
     matrix = words(section(page, "confusion"))
-    assert "poor boxes, and second boxes on one object" in matrix
+    assert "poor boxes, and duplicates" in matrix
     rows = [Parsed(row).texts for row in section(page, "confusion").split("<tr>")[2:]]
     assert list(map(" ".join, rows)) == [
         "a 3 as a 2 as b 1 no match",

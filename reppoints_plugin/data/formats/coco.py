@@ -215,7 +215,7 @@ def _read_objects(
     notes = note("annotations of images that are not listed, dropped", strays)
     for what, mask in (
         (
-            "objects with no area, given the area of their box",
+            "objects with no 'area' value (the area of the box is used)",
             ~(areas > 0) & xywh[:, 2:].all(axis=1),
         ),
         (base.ROTATED, rotated),

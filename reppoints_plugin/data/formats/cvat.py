@@ -74,7 +74,7 @@ def _add_shape(labels: Collector, category: int, shape: Element, path: Path, whe
         labels.add_box(category, numbers("xtl", "ytl", "xbr", "ybr"), degrees=degrees)
     elif shape.tag == "ellipse":
         x, y, across, down = numbers("cx", "cy", "rx", "ry")
-        if degrees and not labels.oriented:  # Its hull is smaller than that of its rotated box.
+        if degrees and not labels.oriented:  # Its bounds are tighter than its rotated box's.
             labels.count(base.ROTATED)
             axes = rotate(np.diag([across, down]), math.radians(degrees))
             (across, down), degrees = np.hypot(*axes).round(9), 0

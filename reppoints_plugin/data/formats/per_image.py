@@ -11,9 +11,9 @@ from ..folder import Folder, role_below, role_of
 from ..paths import ImageIndex, only_image, stem_of, suffix_of, walk_files
 from .base import Found, Source, image_name, read_bytes
 
-NO_ROLE = "other"  # as a subset: the folders whose names spell no split
-# The usual places of a label folder's images are, in this order: the same path with one of
-# these names in place of the other, the folder itself, and `images` inside it.
+NO_ROLE = "other"  # as a subset: the folders whose names indicate no split
+# A label folder's images are looked for in this order: in the same path with a name from
+# `LABEL_FOLDERS` replaced by one from `IMAGE_FOLDERS`, in the folder itself, and in its `images`.
 LABEL_FOLDERS = ("labels", "annotations", "labeltxt", "annfiles")
 IMAGE_FOLDERS = ("images", "JPEGImages")
 
@@ -61,7 +61,7 @@ def label_files(source: Source, suffix: str, is_labels: Callable[[str], bool]) -
 
 
 def set_folder(labels: Path, holds_images: bool) -> Path:
-    """The folder of a data set of which only a label folder is known, such as `labels/train`."""
+    """The folder of a dataset of which only a label folder is known, such as `labels/train`."""
     folder = labels
     while folder.name.lower() in (*LABEL_FOLDERS, "images") or role_of(folder.name):
         folder = folder.parent
@@ -83,7 +83,7 @@ class ImageFinder:
     def find(self, file: str, stated_name: str = "") -> str | None:
         """The path of a label file's image, which may be missing. None if another file labels it.
 
-        The file's own name counts before the image name that it states. That one goes stale when
+        The file's own name has priority over the image name inside it, which becomes wrong when
         files are renamed or copied.
         """
         homes, stem = self._homes[file.rpartition(os.sep)[0]], stem_of(file)
@@ -111,7 +111,7 @@ class ImageFinder:
 
 
 def pair_folders(source: Source, labels: ByFolder) -> dict[str, str]:
-    """The images that have a text file, each with that file."""
+    """Map each image that has a label file to that file."""
     finder = ImageFinder(labels, source.image_dir)
     for file in finder.files:
         finder.find(file)
@@ -133,7 +133,7 @@ def _image_folders(labels: ByFolder, index: ImageIndex, top: Path) -> ByFolder:
     unplaced = {f: set(map(stem_of, files)) for f, files in labels.items() if f not in homes}
     placed = {stem_of(file) for folder in homes for file in labels[folder]} if unplaced else set()
     for folder, stems in unplaced.items():
-        # A folder in no usual place that labels the same images as a usual one is its backup.
+        # A folder in an unusual place is a backup if a usual folder labels the same images.
         if stems.isdisjoint(placed):
             homes[folder] = _nearest(folder, set().union(*map(index.named, stems)), top)
     return homes
@@ -178,6 +178,6 @@ def _refuse_copied_folders(labels: ByFolder, homes: ByFolder, index: ImageIndex)
         first_images = tuple((stem_of(image), read_bytes(image)) for image in islice(images, 3))
         if (other := by_content.setdefault(hash(first_images), own[0])) != own[0]:
             raise UserError(
-                f"{other} and {own[0]} start with the same images, so one may be a backup. "
-                "Move it away, or give each folder as its own --data."
+                f"The first images in {other} and in {own[0]} are identical, so one folder may be "
+                "a backup. Move it away, or give each folder as its own --data."
             )

@@ -4,7 +4,7 @@ The splits come from the first of these that a set has:
 
 - Ultralytics' and Roboflow's `data.yaml`;
 - Darknet's and CVAT's lists of images, such as `train.txt`;
-- the names of the label folders. Only here is an image with no label file not used as background.
+- the names of the label folders. In this case only, an image without a label file is skipped.
 """
 
 import math
@@ -29,7 +29,7 @@ from .yolo_index import YAML, ClassNames
 
 TITLE = "YOLO"
 _LINE = re.compile(r"^[ \t]*[^\s,;]+([ \t,;]+[-\d.][-\d.eE]*){4}", re.MULTILINE)
-# Where the labels lie, below their data.yaml or list, in a set that was exported without images.
+# The label folders, relative to the data.yaml or list, of a set that was exported without images.
 _EXPORTED = re.compile(r"((train|val|valid|test)/)?labels/|obj_\w+/")
 _ANY_SIZE = 1000, 1000  # for an image that cannot be read, which the checks report later
 
@@ -148,7 +148,7 @@ def read(source: Source) -> Stated:
         else:
             labels.count("images with no label file, used as background")
     stated = labels.stated([*names.files, *lists, *files], list(names.names.items()))
-    # Fractions are stored rounded. Hundredths of a pixel give back the box that was drawn.
+    # The stored fractions are rounded. Rounding to 0.01 pixels restores the box that was drawn.
     boxes = stated.objects.boxes.round(2, out=stated.objects.boxes)
     if not names.names:
         what = "classes named by their numbers, as there is no data.yaml, classes.txt or obj.names"
@@ -178,7 +178,7 @@ def _pair_listed(source: Source, images: list[str]) -> dict[str, str]:
     pairs, root = {image: _label_of(image) for image in images}, source.path.parent
     if any(pairs.values()) and source.image_dir.is_relative_to(root):
         return pairs
-    # The labels may have been exported without their images. Those that have them stay with them.
+    # The labels may have been exported without their images. Pair them by name.
     files = list(walk_files(root))
     texts = [f for f in files if suffix_of(f) == ".txt" and _EXPORTED.match(relative(f, root))]
     labels = per_image.by_folder(texts, _is_labels)

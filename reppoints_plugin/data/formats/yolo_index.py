@@ -17,7 +17,7 @@ from . import base
 
 YAML = (".yaml", ".yml")
 _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
-# Darknet's folder also has the names of other data sets, and Label Studio's classes.txt need not
+# Darknet's folder also has the names of other datasets, and Label Studio's classes.txt need not
 # be in the order of the ids. So these files win over the others.
 _FIRST_CHOICE = ("obj.names", "notes.json")
 # Roboflow writes this for a folder beside the file, and also for a split that it did not export.
@@ -103,8 +103,8 @@ def _resolve(stated: str, roots: list[Path], image_dir: Path | None) -> str | No
     elif stated.startswith("../"):
         spellings.append(stated.removeprefix("../"))  # Ultralytics tries this too.
     if image_dir or not stated.startswith("../"):
-        # Another machine's folders may come first. What is left must spell the same split, or
-        # a missing `val/images` would be taken for `images`.
+        # Another machine's folders may come first. The rest must name the same split, or
+        # `images` would be used for a missing `val/images`.
         parts = [part for part in stated.split("/") if part]
         role = role_of("", *parts[-2:][::-1])
         ends = (parts[start:] for start in range(len(parts)))
@@ -126,7 +126,7 @@ def class_names(path: Path, folders: Iterable[Path]) -> ClassNames:
     found = [n for n in found if os.path.basename(n.files[0]) in _FIRST_CHOICE] or found
     found.sort(key=lambda names: (len(names.names), names.keypoints), reverse=True)
     for other in found[1:]:
-        # labelImg adds classes to its list as they are met, so an older list may be shorter.
+        # labelImg appends each new class to its list, so an older list may be shorter.
         if not other.names.items() <= found[0].names.items():
             raise UserError(
                 f"{found[0].files[0]} and {other.files[0]} name the classes differently. Keep only "
