@@ -78,6 +78,12 @@ def test_the_flags_of_a_command_are_the_keywords_of_its_function(command, functi
     assert all(flags[name] in ("given", keywords[name].default) for name in flags)
 
 
+def test_a_config_option_without_a_value_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("train", MICRO, "--cfg-options", "mosaic=0", "flip")
+    assert "--cfg-options: 'flip' is not KEY=VALUE" in capsys.readouterr().err
+
+
 def test_sigterm_ends_a_command_as_ctrl_c_does(monkeypatch, capsys):
     usual = signal.getsignal(signal.SIGTERM)
     monkeypatch.setattr(test, "run", lambda args: signal.raise_signal(signal.SIGTERM))
@@ -223,6 +229,7 @@ def test_the_caps_follow_a_crowded_image(shapes, tmp_path, capsys):
             "rate",
         ),
         (["train", MICRO, "--data", "{shapes}", "--work-dir", "broken.py"], "broken.py"),
+        (["check", "{shapes}", "--tile", "10"], "The tile cannot be 10"),
         (["test", "missing.pth"], "missing.pth: there is no such checkpoint"),
         (["test", "{checkpoint}", "--out", "results.json"], ".pkl"),
     ],
