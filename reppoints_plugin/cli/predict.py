@@ -40,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
     # Hide OpenCV's messages, because we report a bad video ourselves. Set before its import.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    # Idle torch threads would spin for milliseconds, on the cores that read and save the images.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from ..inference.detector import Detector
     from ..inference.inputs import find_inputs
     from ..inference.passes import fitting_batch
