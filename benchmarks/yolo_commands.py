@@ -3,9 +3,9 @@
     unshare -n python benchmarks/yolo_commands.py nano.pth --photos photos/
 
 `yolo_peer.py` describes the environment. The photos are resized to 640 x 480 and repeated. Both
-networks see 512 x 384 pixels, and both ONNX files have a fixed shape. The commands take turns on
-the same two cores. Each chooses its own threads and batches, as it does for a user: Ultralytics
-gives torch one thread fewer than the machine has cores.
+networks see them at our checkpoint's size, and both ONNX files have a fixed shape. The commands
+take turns on the same two cores. Each chooses its own threads and batches, as it does for a user:
+Ultralytics gives torch one thread fewer than the machine has cores.
 
 YOLO's weights are random, so it finds nothing. It still saves every picture, but draws no box.
 We draw every detection, and we also write predictions.json. Both differences favour YOLO.
@@ -25,12 +25,11 @@ import torch
 from commands import REPPOINTS, Cost, header, row, run
 from measure import machine, ratio
 from PIL import Image
-from yolo_peer import PHOTO, YOLO_INPUT, read_photos, workplace, write_yolo
+from yolo_peer import PHOTO, THREADS, Size, input_size, read_photos, workplace, write_yolo
 
 import reppoints_plugin as rp
 
 YOLO = ["-c", "from ultralytics.cfg import entrypoint; entrypoint()"]
-SIZE = max(YOLO_INPUT)
 
 
 def write_photos(photos: list[np.ndarray], count: int) -> None:
@@ -39,16 +38,16 @@ def write_photos(photos: list[np.ndarray], count: int) -> None:
         Image.fromarray(photos[number % len(photos)]).save(f"photos/{number:05}.jpg", quality=90)
 
 
-def run_yolo(model: Path, pictures: bool) -> Cost:
+def run_yolo(model: Path, size: Size, pictures: bool) -> Cost:
     """`verbose=False` spares it a printed line for each image."""
-    size = "{1},{0}".format(*YOLO_INPUT)
-    options = dict(model=model, source="photos", imgsz=size, save=pictures, device="cpu")
+    sides = "{1},{0}".format(*size)
+    options = dict(model=model, source="photos", imgsz=sides, save=pictures, device="cpu")
     options |= dict(project=Path("out").absolute(), verbose=False)
     return run(*YOLO, "predict", *(f"{name}={value}" for name, value in options.items()))
 
 
 def run_ours(model: Path, pictures: bool) -> Cost:
-    flags = ["--out", "out", "--size", SIZE, "--device", "cpu"]
+    flags = ["--out", "out", "--tile", 0, "--device", "cpu"]
     return run(*REPPOINTS, "predict", model, "photos", *flags, *["--no-pictures"] * (not pictures))
 
 
@@ -62,11 +61,11 @@ def median(costs: list[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def compare(name: str, models: tuple[Path, Path], images: int, pictures: bool, runs: int) -> None:
+def compare(name: str, models: tuple[Path, Path], size: Size, pictures: bool, runs: int) -> None:
     """Print one row. `models` are YOLO's file and ours."""
-    theirs, ours = [], []
+    theirs, ours, images = [], [], len(os.listdir("photos"))
     for _ in range(runs):
-        theirs.append(run_yolo(models[0], pictures))
+        theirs.append(run_yolo(models[0], size, pictures))
         check_and_remove_output(images * pictures)
         ours.append(run_ours(models[1], pictures))
         records = json.loads(Path("out/predictions.json").read_bytes())
@@ -91,17 +90,19 @@ def main() -> None:
     checkpoint, photos = args.checkpoint.absolute(), read_photos(args.photos, args.images)
     with workplace():
         write_photos(photos, args.images)
-        exported = rp.export(checkpoint, "ours.onnx", size=SIZE, shape=PHOTO)
-        classes = len(rp.Detector.load(exported).classes)
-        yolo_checkpoint, yolo_exported = write_yolo("yolo26n", classes, photos)
+        exported = rp.export(checkpoint, "ours.onnx", shape=PHOTO)
+        detector = rp.Detector.load(exported)
+        classes, size = len(detector.classes), input_size(detector)
+        yolo_checkpoint, yolo_exported = write_yolo("yolo26n", classes, size, photos)
         models = dict(onnx=(yolo_exported, exported), checkpoint=(yolo_checkpoint, checkpoint))
         for name in ("OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"):  # as in a user's shell
             os.environ.pop(name, None)
         os.environ["PYTHONPATH"] = str(Path(rp.__file__).parents[1])
-        print(f"\n{machine(torch.device('cpu'))}")
+        torch.set_num_threads(THREADS)
+        print(f"\n{machine(torch.device('cpu'))}, {size[0]} x {size[1]} pixels")
         header("seconds (of CPU)", "yolo predict", "reppoints predict", "ratio", "our detections")
         for kind, pictures in product(args.files, args.pictures):
-            compare(kind, models[kind], args.images, pictures == "yes", args.runs)
+            compare(kind, models[kind], size, pictures == "yes", args.runs)
 
 
 if __name__ == "__main__":

@@ -12,15 +12,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
 from reppoints_plugin.data.images import read_image
+from reppoints_plugin.inference.onnx.resizing import Resizing
 
 THREADS = 2
-PHOTO, YOLO_INPUT = (640, 480), (512, 384)  # width and height
+PHOTO = (640, 480)
+
+Size = tuple[int, int]  # width and height
+
+
+def input_size(detector: Any) -> Size:
+    """What our network sees of a photo. YOLO gets the same."""
+    size = Resizing(detector.size, keep_ratio=True).size_of(*PHOTO)
+    if size[0] % 32 or size[1] % 32:
+        sys.exit(f"YOLO needs multiples of 32 pixels, but our model resizes a photo to {size}.")
+    return size
 
 
 def read_photos(folder: Path, count: int) -> list[np.ndarray]:
@@ -43,7 +55,7 @@ def workplace() -> Iterator[None]:
         yield
 
 
-def write_yolo(name: str, classes: int, photos: list[np.ndarray]) -> tuple[Path, Path]:
+def write_yolo(name: str, classes: int, size: Size, photos: list[np.ndarray]) -> tuple[Path, Path]:
     """Write a checkpoint with random weights, and its ONNX file, which needs no NMS."""
     from ultralytics import YOLO
     from ultralytics.nn.tasks import DetectionModel
@@ -56,10 +68,8 @@ def write_yolo(name: str, classes: int, photos: list[np.ndarray]) -> tuple[Path,
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1
     with torch.no_grad():
-        batch = cv2.dnn.blobFromImages(photos[:2], 1 / 255, YOLO_INPUT)
+        batch = cv2.dnn.blobFromImages(photos[:2], 1 / 255, size)
         yolo.model.train()(torch.from_numpy(batch))
     checkpoint = Path(f"{name}.pt")
     yolo.save(checkpoint)
-    return checkpoint, Path(
-        YOLO(checkpoint).export(format="onnx", imgsz=YOLO_INPUT[::-1], nms=False)
-    )
+    return checkpoint, Path(YOLO(checkpoint).export(format="onnx", imgsz=size[::-1], nms=False))

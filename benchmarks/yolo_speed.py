@@ -4,7 +4,7 @@
 
 `yolo_peer.py` describes the environment. A time is from 640 x 480 pixels to final detections, on
 two threads. The models take turns in three runs, and each run gives the median over the photos.
-Every file has a fixed shape. YOLO sees 512 x 384 pixels, and ours see the size of their checkpoint.
+Every file has a fixed shape. Each of our models is compared with YOLO at its own input size.
 
 YOLO has random weights, as many classes as the first checkpoint, and no NMS. Its graph gets bytes,
 as ours does, so it runs without the Python code of Ultralytics. In ONNX Runtime, ours runs through
@@ -17,9 +17,9 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,15 +28,14 @@ import onnxruntime
 import torch
 from commands import header, row
 from measure import machine, ratio
-from yolo_peer import PHOTO, THREADS, YOLO_INPUT, read_photos, workplace, write_yolo
+from yolo_peer import PHOTO, THREADS, Size, input_size, read_photos, workplace, write_yolo
 
 import reppoints_plugin as rp
 from reppoints_plugin.inference.onnx.quantise import quantise
-from reppoints_plugin.inference.onnx.resizing import Resizing
 
-YOLOS = {"YOLO26n": "yolo26n", "YOLO26s": "yolo26s"}
+YOLOS = ("YOLO26n", "YOLO26s")
 RUNS, PHOTOS, CALIBRATION_PHOTOS = 3, 30, 8
-WARM_UP, TURN = 0.3, 1.5  # seconds. While a model warms up, the last one's threads go to sleep.
+WARM_UP, TURN = 0.3, 1.0  # seconds. While a model warms up, the last one's threads go to sleep.
 YOLO_SCORE_THR = 0.25
 # Goes before YOLO's graph, which wants floats from 0 to 1 with the channels first.
 FROM_BYTES = """
@@ -53,9 +52,8 @@ from_bytes (uint8[{height}, {width}, 3] image) => (float[1, 3, {height}, {width}
 Detect = Callable[[np.ndarray], object]
 
 
-class Contender(NamedTuple):
-    size: tuple[int, int]  # the width and height that the network sees
-    runtimes: dict[str, Detect]
+Contender = tuple[str, Size]  # a model's name, and the size that its network sees
+RUNTIMES = ("ONNX Runtime, fp32", "OpenVINO, int8")
 
 
 def in_openvino(path: Path, photos: list[np.ndarray]) -> Callable[[np.ndarray], Any]:
@@ -68,9 +66,10 @@ def in_openvino(path: Path, photos: list[np.ndarray]) -> Callable[[np.ndarray], 
     return partial(compiled.create_infer_request().infer, share_inputs=True)
 
 
-def yolo(name: str, classes: int, photos: list[np.ndarray]) -> Contender:
-    path = write_yolo(name, classes, photos)[1]
-    model, (width, height) = onnx.load(path), YOLO_INPUT
+def yolo(name: str, classes: int, size: Size, photos: list[np.ndarray]) -> tuple[Detect, Detect]:
+    """The model in each of the `RUNTIMES`."""
+    path = write_yolo(name.lower(), classes, size, photos)[1]
+    model, (width, height) = onnx.load(path), size
     versions = dict(ir_version=model.ir_version, opset=model.opset_import[0].version)
     start = onnx.parser.parse_model(FROM_BYTES.format(width=width, height=height, **versions))
     onnx.save(onnx.compose.merge_models(start, model, [("scaled", "images")]), path)
@@ -80,16 +79,16 @@ def yolo(name: str, classes: int, photos: list[np.ndarray]) -> Contender:
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
     def detect(run: Callable[[np.ndarray], Any], photo: np.ndarray) -> object:
-        rows = run(cv2.resize(photo, YOLO_INPUT))[0][0]  # each is a box, a score and a class
+        rows = run(cv2.resize(photo, size))[0][0]  # each is a box, a score and a class
         rows = rows[rows[:, 4] > YOLO_SCORE_THR]
         return rows[:, :4] * (PHOTO[0] / width), rows[:, 4:]
 
     fp32 = partial(detect, lambda image: session.run(None, {"image": image}))
-    return Contender(YOLO_INPUT, runtimes(fp32, partial(detect, in_openvino(path, photos))))
+    return fp32, partial(detect, in_openvino(path, photos))
 
 
-def ours(checkpoint: Path, sides: Any, photos: list[np.ndarray]) -> Contender:
-    size = Resizing(sides, keep_ratio=True).size_of(*PHOTO)
+def ours(checkpoint: Path, size: Size, photos: list[np.ndarray]) -> tuple[Detect, Detect]:
+    """The model in each of the `RUNTIMES`."""
     path = rp.export(checkpoint, "ours.onnx", shape=size)
     detector = rp.Detector.load(path, device="cpu", tile=0)
     run = in_openvino(path, photos)
@@ -99,11 +98,7 @@ def ours(checkpoint: Path, sides: Any, photos: list[np.ndarray]) -> Contender:
         kept, factor = scores > detector.score_thr, PHOTO[0] / size[0]
         return boxes[kept] * factor, scores[kept], labels[kept], points[kept] * factor
 
-    return Contender(size, runtimes(detector, detect))
-
-
-def runtimes(fp32: Detect, int8: Detect) -> dict[str, Detect]:
-    return {"ONNX Runtime, fp32": fp32, "OpenVINO, int8": int8}
+    return detector, detect
 
 
 def milliseconds(detect: Detect, photos: list[np.ndarray], duration: float) -> float:
@@ -118,19 +113,17 @@ def milliseconds(detect: Detect, photos: list[np.ndarray], duration: float) -> f
     return 1000 * statistics.median(times)
 
 
-def compare(contenders: dict[str, Contender], runtime: str, photos: list[np.ndarray]) -> None:
+def compare(runtime: str, models: dict[Contender, Detect], photos: list[np.ndarray]) -> None:
     """Print the table of one runtime."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for name in [*contenders] * RUNS:
-        detect = contenders[name].runtimes[runtime]
+    times: dict[Contender, list[float]] = {contender: [] for contender in models}
+    for contender, detect in [*models.items()] * RUNS:
         milliseconds(detect, photos, WARM_UP)
-        times[name].append(milliseconds(detect, photos, TURN))
+        times[contender].append(milliseconds(detect, photos, TURN))
     header(runtime, "input", "ms", *(f"speed beside {name}" for name in YOLOS))
-    for name, own in times.items():
-        size = contenders[name].size
-        seen = "{} x {}".format(*size) + ("" if size == YOLO_INPUT else " (not YOLO's)")
+    for (name, size), own in times.items():
         spread = f"{statistics.median(own):.2f} ({min(own):.2f} to {max(own):.2f})"
-        row(name, seen, spread, *("" if name in YOLOS else ratio(times[y], own) for y in YOLOS))
+        ratios = ("" if name in YOLOS else ratio(times[peer, size], own) for peer in YOLOS)
+        row(name, "{} x {}".format(*size), spread, *ratios)
 
 
 def main() -> None:
@@ -146,20 +139,21 @@ def main() -> None:
     with workplace():
         import openvino
 
-        settings = [rp.Detector.load(path, device="cpu").settings for path in paths.values()]
         os.environ["OMP_NUM_THREADS"] = str(THREADS)  # `Detector` follows it
-        contenders = {
-            name: ours(path, own.size, photos)
-            for (name, path), own in zip(paths.items(), settings, strict=True)
-        }
-        classes = len(settings[0].classes)
-        contenders |= {name: yolo(stem, classes, photos) for name, stem in YOLOS.items()}
+        models, sizes, classes = {}, set(), 0
+        for name, path in paths.items():
+            detector = rp.Detector.load(path, device="cpu")
+            size, classes = input_size(detector), classes or len(detector.classes)
+            models[name, size] = ours(path, size, photos)
+            sizes.add(size)
+        for size, name in product(sorted(sizes), YOLOS):
+            models[name, size] = yolo(name, classes, size, photos)
         cv2.setNumThreads(1)  # Its threads would compete with those of the runtimes.
         torch.set_num_threads(THREADS)
         versions = f"onnxruntime {onnxruntime.__version__}, openvino {openvino.__version__}"
         print(f"\n{machine(torch.device('cpu'))}, {versions}, {classes} classes")
-        for runtime in contenders["YOLO26n"].runtimes:
-            compare(contenders, runtime, photos)
+        for index, runtime in enumerate(RUNTIMES):
+            compare(runtime, {key: both[index] for key, both in models.items()}, photos)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
     YOLO_OFFLINE=true unshare -n python benchmarks/yolo_training.py drone/ --peer PEER_PYTHON
 
 PEER_PYTHON is a separate environment with `ultralytics`. That package sends usage data, so it runs
-without a network; train once beforehand to download our backbone. Both train at 512 pixels, in
-batches of 4, with mosaics and their own loaders. Each run has two epochs, and the second counts,
+without a network; train once beforehand to download our backbone. Both train at our config's size,
+in batches of 4, with mosaics and their own loaders. Each run has two epochs, and the second counts,
 without validation. Ultralytics has no mixed precision on a CPU, so ours runs with and without it.
 """
 
@@ -44,7 +44,7 @@ class Clock:
             raise _Done
 
 
-def train_yolo(data: Path, folder: str, clock: Clock) -> None:
+def train_yolo(data: Path, folder: str, clock: Clock, size: int) -> None:
     from ultralytics import YOLO
 
     copy = Path(shutil.copytree(data, Path(folder, "data")))  # it writes caches beside the labels
@@ -53,7 +53,7 @@ def train_yolo(data: Path, folder: str, clock: Clock) -> None:
     model = YOLO("yolo26n.yaml")
     model.add_callback("on_train_epoch_start", clock.start)
     model.add_callback("on_train_epoch_end", clock.stop)
-    options = dict(imgsz=512, batch=4, device="cpu", pretrained=False, val=False, plots=False)
+    options = dict(imgsz=size, batch=4, device="cpu", pretrained=False, val=False, plots=False)
     model.train(data=str(copy / "data.yaml"), project=folder, **options)
 
 
@@ -67,7 +67,7 @@ def train_ours(data: Path, folder: str, clock: Clock, config_name: str, amp: boo
     methods = dict(before_train_epoch=clock.start, after_train_epoch=clock.stop)
     HOOKS.register_module(module=type("ClockHook", (Hook,), methods))
     options = {"train_cfg.val_interval": 100, "custom_hooks": [dict(type="ClockHook")]}
-    train(load_config(config_name, options), data, work_dir=folder, size=512, amp=amp, device="cpu")
+    train(load_config(config_name, options), data, work_dir=folder, amp=amp, device="cpu")
 
 
 def main() -> None:
@@ -77,24 +77,29 @@ def main() -> None:
     parser.add_argument("--peer", required=True, help="a Python that has ultralytics")
     parser.add_argument("--config", default="reppoints-nano")
     parser.add_argument("--one", help=argparse.SUPPRESS)
+    parser.add_argument("--size", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
         with tempfile.TemporaryDirectory() as folder, contextlib.suppress(_Done):
             if args.one == "YOLO26n":
-                train_yolo(args.data, folder, Clock())
+                train_yolo(args.data, folder, Clock(), args.size)
             else:
                 train_ours(args.data, folder, Clock(), args.config, "amp" in args.one)
         return
 
     from measure import ratio
 
+    from reppoints_plugin.config.loading import load_config
+    from reppoints_plugin.config.size import validated_size
+
+    size = max(validated_size(load_config(args.config)) or ())
     pythons = {"YOLO26n": args.peer, "ours": sys.executable, "ours with --amp": sys.executable}
     seconds: dict[str, list[float]] = {name: [] for name in pythons}
     for name in [*pythons] * 3:
-        command = [pythons[name], __file__, *sys.argv[1:], f"--one={name}"]
+        command = [pythons[name], __file__, *sys.argv[1:], f"--one={name}", f"--size={size}"]
         seconds[name].append(float(subprocess.check_output(command).split()[-1]))
     for name, own in seconds.items():
-        print(f"{name}: {sorted(own)[1]:.1f} s, {ratio(seconds['YOLO26n'], own)}")
+        print(f"{name}, {size} pixels: {sorted(own)[1]:.1f} s, {ratio(seconds['YOLO26n'], own)}")
 
 
 if __name__ == "__main__":
