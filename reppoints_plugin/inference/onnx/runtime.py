@@ -34,6 +34,8 @@ class OnnxBackend:
 
     batch_size = 1  # the graph takes one image
     config = None
+    _started_with: Limits
+    _on_one_core: Any  # a second session, which is started when a batch first needs it
 
     def __init__(self, path: Path, device: str | None = None, content: bytes | None = None) -> None:
         self.path, (self._file, stored) = path, read_onnx(path, content)
@@ -112,7 +114,7 @@ class OnnxBackend:
             array = np.full_like(numpy_helper.to_array(tensor), getattr(limits, name))
             tensor.CopyFrom(numpy_helper.from_array(array, name))
         self.model, self.device = self._session(_thread_limit())
-        self._on_one_core: Any = None
+        self._on_one_core = None
         self._started_with = limits
 
     def _session(self, threads: int) -> tuple[Any, str]:
