@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help=about)
     about = "the folder for the pictures and predictions.json"
     add("--out", metavar="DIR", type=Path, required=True, help=about)
-    about = "coco, yolo and dota also save a data set that you can correct and use for training"
+    about = "coco, yolo and dota also save a dataset that you can correct and use for training"
     add("--format", choices=["json", "coco", "yolo", "dota"], default="json", help=about)
     add("--no-pictures", dest="pictures", action="store_false", help="do not draw the detections")
     about = "use only every Nth frame of a video, a camera or a stream"

@@ -75,7 +75,7 @@ def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
         problem = f"{error.filename}: cannot be listed ({error.strerror}). Check its permissions."
         inputs.problems.append(problem)
 
-    # Data sets are often made of links. Follow them, but enter each folder only once.
+    # Datasets are often made of links. Follow them, but enter each folder only once.
     visited = {os.path.realpath(out)}
     # The copies in a labelled set are good inputs, unless this run is to write them again.
     ours = ["predict", "test"] + ([PREDICTED] if os.path.realpath(top) in visited else [])

@@ -1,6 +1,6 @@
-"""Detections as a labelled data set, in the layout that CVAT, Ultralytics or DOTA's tools read.
+"""Detections as a labelled dataset, in the layout that CVAT, Ultralytics or DOTA's tools read.
 
-These tools look for the images next to the labels, so the data set holds a copy of each image.
+These tools look for the images next to the labels, so the dataset holds a copy of each image.
 """
 
 import os
