@@ -63,4 +63,4 @@ def test_predicting_needs_every_listed_package_and_no_other(checkpoint, photo, t
     assert done.returncode == 0, done.stderr
     assert "needs the package mmengine" in done.stderr
     used = {name for module in done.stdout.split() for name in owners.get(module, ())}
-    assert set(listed) - used == {"matplotlib"}  # only its font file is read
+    assert set(listed) - used == {"matplotlib", "requests"}  # for a font file, and for downloads
