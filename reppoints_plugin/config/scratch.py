@@ -7,7 +7,7 @@ from mmengine.config import Config
 from .parts import as_list, is_from_timm, is_type
 
 # The `lr_mult` of a pretrained backbone in shipped configs. Any other value is the user's choice.
-SHIPPED_SHARES = (0.01, 0.02, 0.06, 0.1)
+SHIPPED_SHARES = (0.01, 0.02, 0.1)
 
 
 def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
@@ -31,6 +31,9 @@ def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
     if backbone.get("frozen_stages", -1) >= 0 and not is_type(backbone, "TimmBackbone"):
         backbone["frozen_stages"] = -1
         changes.append("no frozen stages")
+    if backbone.get("freeze_stem"):
+        backbone["freeze_stem"] = False
+        changes.append("no frozen stem")
     if backbone.get("norm_eval", is_type(backbone, "TimmBackbone")):
         backbone["norm_eval"] = False
         changes.append("trainable batch normalisation")

@@ -27,6 +27,7 @@ class TimmBackbone(TimmModel):
 
     Args:
         norm_eval: keep the pretrained batch-norm statistics, as small batches need.
+        freeze_stem: do not train the layers up to stride 4, whose large maps are slow to train.
         model_name, pretrained, options: see `TimmModel`.
 
     Attributes:
@@ -41,6 +42,7 @@ class TimmBackbone(TimmModel):
         model_name: str,
         pretrained: bool = True,
         norm_eval: bool = True,
+        freeze_stem: bool = False,
         init_cfg: Any = None,
         **options: Any,
     ) -> None:
@@ -64,7 +66,12 @@ class TimmBackbone(TimmModel):
         self.multiple, self.window, self.margin, self.uneven = 1, 0, 0, False
         self.eval()
         with torch.enable_grad():
-            self.side_parameters = _parameters_outside(self._fit_input(), self.model)
+            maps = self._fit_input()
+        if freeze_stem:
+            later = set(_parameters_outside(maps[0], self.model))
+            for parameter in self.model.parameters():
+                parameter.requires_grad = parameter in later
+        self.side_parameters = _parameters_outside(maps[-1], self.model)
         self.train()
 
     def _create(self, **options: Any) -> Any:
@@ -85,8 +92,8 @@ class TimmBackbone(TimmModel):
             self.options = given
             return model
 
-    def _fit_input(self) -> Tensor:
-        """Find by trial what the model needs of its input. Give the trial's coarsest map."""
+    def _fit_input(self) -> list[Tensor]:
+        """Find by trial what the model needs of its input. Give the trial's maps."""
         side = self.options.get("img_size") or self.model.pretrained_cfg["input_size"][-1]
         side = side if isinstance(side, int) else max(side)
         # Odd multiples, so that what needs a larger one fails.
@@ -102,19 +109,20 @@ class TimmBackbone(TimmModel):
             # A stem with no padding loses one cell of the finest map, which `forward` makes up.
             self.margin = 32 if min(widths[1:]) < width else 0
             self.uneven = bool(multiple > 1 or set(widths) != {width})
-            return maps[-1]
+            return maps
         raise UserError(
             f"timm's {self.model_name!r} cannot be a backbone: it fails on a blank image, also at "
             f"its own size of {side} pixels ({type(cause).__name__}: {cause}). Choose another."
         ) from cause
 
     def train(self, mode: bool = True) -> "TimmBackbone":
-        """Switch mode, leaving batch norm in evaluation if `norm_eval` is set."""
+        """Switch mode. A batch norm keeps its statistics if it is frozen, or with `norm_eval`."""
         super().train(mode)
-        if self.norm_eval:
-            for module in self.modules():
-                if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                    module.eval()
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and (
+                self.norm_eval or not all(p.requires_grad for p in module.parameters())
+            ):
+                module.eval()
         return self
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -65,6 +65,17 @@ def test_the_maps_of_a_model_without_padding_stay_over_their_pixels():
         assert abs(y - 80) <= stride and abs(x - 144) <= stride
 
 
+def test_a_frozen_stem_keeps_its_weights_and_statistics_while_the_rest_learns():
+    model = build(backbone("mobilenetv4_conv_small", norm_eval=False, freeze_stem=True))
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    model(torch.randn(2, 3, 64, 96))[-1].square().mean().backward()
+    torch.optim.SGD(model.parameters(), lr=1, weight_decay=0.1).step()
+    for key, value in model.state_dict().items():
+        in_stem = key.startswith(("model.conv_stem.", "model.bn1.", "model.blocks.0."))
+        if in_stem or not key.endswith(".bias"):  # a batch norm cancels the bias before it
+            assert torch.equal(value, before[key]) == in_stem, key
+
+
 @pytest.mark.parametrize("name", ["hrnet_w18_small", "fastvit_t8"])
 def test_every_parameter_gets_a_gradient_from_channels_last_maps(name):
     model = build(backbone(name, pretrained=False)).to(memory_format=torch.channels_last)
