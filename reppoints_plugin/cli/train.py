@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..console import announce
+from ..console import announce, keep_freed_memory
 from . import common
 
 HELP = "Train a detector."
@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     """Train, and print a summary."""
     from ..api import train
 
+    keep_freed_memory()
     try:
         announce(f"\n{train(**vars(args))}")
     except KeyboardInterrupt:

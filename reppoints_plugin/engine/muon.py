@@ -2,7 +2,7 @@
 
 Under AdamW, a new head's updates are dominated by a few directions, and its boxes hardly improve
 for hundreds of steps: much of a run on a small set. Muon moves every direction at the same pace.
-torch's own class takes only 2-D weights, and works in bf16, which most CPUs emulate slowly.
+torch's own class takes only 2-D weights, and always uses bf16, which most CPUs emulate slowly.
 """
 
 import math
@@ -23,13 +23,14 @@ _ADAMW_STEP = 0.2  # the root mean square of a typical AdamW update (Liu et al.,
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Keep the singular vectors of matrices (..., M, N), and bring their singular values near 1."""
+    """Keep the singular vectors of matrices (B, M, N), and bring their singular values near 1."""
     if matrices.shape[-2] > matrices.shape[-1]:  # the Gram matrix of the short side is cheaper
         return orthogonalise(matrices.mT).mT
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(_ROUNDS):
         gram = matrices @ matrices.mT
-        matrices = _LINEAR * matrices + (_CUBIC * gram + _QUINTIC * gram @ gram) @ matrices
+        factor = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+        matrices = torch.baddbmm(matrices, factor, matrices, beta=_LINEAR)
     return matrices
 
 
@@ -94,7 +95,7 @@ class Muon(torch.optim.Optimizer):
         nesterov = torch.stack(torch._foreach_add(grads, momenta, alpha=beta))
         directions = orthogonalise(nesterov.flatten(2))
         length = _ADAMW_STEP * math.sqrt(max(directions.shape[1:]))
-        updates = directions.reshape(nesterov.shape).unbind()
+        updates = directions.reshape(nesterov.shape).to(nesterov.dtype).unbind()
         torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
         torch._foreach_sub_(weights, updates, alpha=rate * length)
 

@@ -66,7 +66,9 @@ class OptimWrapper(optim.OptimWrapper):
         if type(optimizer) in _FUSED:  # they launch kernels for each group
             optimizer.param_groups = merge_groups(groups)
         try:
-            self.loss_scaler.step(optimizer, **options)
+            # Muon's matrix products need only bf16, in which they are three times as fast.
+            with torch.autocast(self.device.type, self.dtype, self.dtype == torch.bfloat16):
+                self.loss_scaler.step(optimizer, **options)
         finally:
             optimizer.param_groups = groups
         self.loss_scaler.update(self.fixed_scale)
@@ -122,11 +124,12 @@ def fit_rate(wrapper: Any, schedulers: Any, scaling: dict, batch: int) -> str:
         # Adam's step does not grow with the gradient, so its rate follows the square root.
         linear = isinstance(wrapper.optimizer, torch.optim.SGD)
         factor = batch / base if linear else math.sqrt(batch / base)
-        notice = (
-            f"The batch is {batch}, not {base}, so the learning rate is scaled by {factor:.3g}."
-        )
+        notice = f"The learning rate is scaled by {factor:.3g}, for a batch of {batch}, not {base}."
     elif base != batch:
-        notice = f"The batch is {batch}, not {base}; --auto-scale-lr would fit the rate to it."
+        notice = (
+            f"The batch size is {batch}, but the learning rate was chosen for {base}. To scale the "
+            "learning rate, add --auto-scale-lr."
+        )
     for group in wrapper.param_groups:
         group["lr"] *= factor
     # One peak for all groups would undo both this and every lr_mult.

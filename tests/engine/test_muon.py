@@ -24,7 +24,7 @@ def test_singular_values_are_evened_out_and_vectors_kept(shape, scale):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     values = scale * torch.logspace(0, -2, min(shape))
-    inner = left.T @ orthogonalise(left * values @ right) @ right.T
+    inner = left.T @ orthogonalise((left * values @ right)[None])[0] @ right.T
     assert 0.65 < inner.diag().min() <= inner.diag().max() < 1.25
     torch.testing.assert_close(inner, inner.diag().diag(), atol=1e-3, rtol=0)
 
