@@ -33,7 +33,8 @@ def train_and_score(args: argparse.Namespace, model: str, seed: int) -> Scores:
     if not (folder / "scores.json").exists():
         print(f"\n{folder}", flush=True)
         config = load_config(RECIPES.get(args.recipe, args.recipe))
-        use_model(config, model)
+        if model != args.recipe:
+            use_model(config, model)
         config.train_cfg.val_interval = sys.maxsize  # the last epoch alone
         resume = (folder / "last.pth").exists()
         run = rp.train(config, args.data, work_dir=folder, seed=seed, amp=args.amp, resume=resume)

@@ -3,9 +3,10 @@
     YOLO_OFFLINE=true unshare -n python benchmarks/yolo_training.py drone/ --peer PEER_PYTHON
 
 PEER_PYTHON is a separate environment with `ultralytics`. That package sends usage data, so it runs
-without a network; train once beforehand to download our backbone. Both train at our config's size,
-in batches of 4, with mosaics and their own loaders. Each run has two epochs, and the second counts,
-without validation. Ultralytics has no mixed precision on a CPU, so ours runs with and without it.
+without a network; train once beforehand to download our backbone. Both train on images as large as
+our config's crops, in batches of 4, with mosaics and their own loaders. Each run has two epochs,
+and the second counts, without validation. Ultralytics has no mixed precision on a CPU, so ours runs
+with and without it.
 """
 
 import argparse
@@ -90,9 +91,8 @@ def main() -> None:
     from measure import ratio
 
     from reppoints_plugin.config.loading import load_config
-    from reppoints_plugin.config.size import validated_size
 
-    size = max(validated_size(load_config(args.config)) or ())
+    size = next(max(s.scale) for s in load_config(args.config).train_pipeline if "scale" in s)
     pythons = {"YOLO26n": args.peer, "ours": sys.executable, "ours with --amp": sys.executable}
     seconds: dict[str, list[float]] = {name: [] for name in pythons}
     for name in [*pythons] * 3:

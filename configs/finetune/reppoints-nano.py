@@ -1,11 +1,13 @@
-# The fastest model for a CPU: the sparse head on MobileNetV4-small, at 512 pixels. Needs timm.
+# The fastest model for a CPU: the sparse head on MobileNetV4-small, at 640 pixels. It needs timm.
 _base_ = [
     "../_base_/models/finetune-nano.py",
-    "../_base_/data/own_512.py",
+    "../_base_/data/own_640.py",
     "../_base_/recipes/finetune_muon.py",
     "../_base_/runtime.py",
 ]
 
+images_in_a_run = 21_600
+train_cfg = dict(val_interval=4)
 optim_wrapper = dict(
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.06, decay_mult=0)))
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1, orthogonal=True)))
 )

@@ -25,7 +25,7 @@ _OPTIONAL_KEYS = (
     *("work_dir", "load_from", "resume", "launcher", "env_cfg", "randomness", "experiment_name"),
     *("log_processor", "log_level", "visualizer", "compile", "model_wrapper_cfg", "sync_bn"),
     *("find_unused_parameters", "activation_checkpointing", "efficient_conv_bn_eval"),
-    *("device", "flip", "from_scratch", "mosaic", "tile", "tta_scales"),
+    *("device", "flip", "from_scratch", "images_in_a_run", "mosaic", "tile", "tta_scales"),
 )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import UserError
+from ..settings import require_whole
 from .parts import as_list, is_type
 
 WARM_UP_SHARE = 0.2  # of all steps, at most
@@ -31,7 +32,9 @@ def default_epochs(config: Config, images: int) -> int:
         hook.keys() & _EPOCHS_IN_HOOKS for hook in as_list(config.get("custom_hooks"))
     ):
         return USUAL_EPOCHS
-    return min(max(round(_IMAGES_IN_A_RUN / images), USUAL_EPOCHS), MOST_EPOCHS)
+    seen = config.get("images_in_a_run", _IMAGES_IN_A_RUN)
+    require_whole(1, images_in_a_run=seen)
+    return min(max(round(seen / images), USUAL_EPOCHS), MOST_EPOCHS)
 
 
 def set_epochs(config: Config, epochs: int) -> None:

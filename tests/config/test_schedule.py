@@ -6,6 +6,7 @@ from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.config import schedule
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.config.schedule import default_epochs, set_epochs, shorten_warm_up
+from reppoints_plugin.errors import UserError
 
 
 @pytest.mark.parametrize(("epochs", "milestones"), [(24, [16, 22]), (6, [4, 6]), (1, [1, 1])])
@@ -39,6 +40,12 @@ def test_a_pipeline_still_switches_within_a_run_of_another_length(epochs, switch
 @pytest.mark.parametrize(("images", "epochs"), [(5, 100), (200, 36), (450, 16), (100_000, 12)])
 def test_a_smaller_set_is_passed_over_more_often(images, epochs):
     assert default_epochs(load_config("reppoints-tiny_r18"), images) == epochs
+
+
+def test_a_config_chooses_how_many_images_a_run_sees():
+    assert default_epochs(load_config("reppoints-tiny_r18", dict(images_in_a_run=9000)), 450) == 20
+    with pytest.raises(UserError, match="images_in_a_run"):
+        default_epochs(load_config("reppoints-tiny_r18", dict(images_in_a_run="many")), 450)
 
 
 @pytest.mark.parametrize(

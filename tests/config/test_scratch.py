@@ -18,6 +18,8 @@ def test_an_untrained_backbone_learns_everywhere_at_the_full_rate():
     assert (backbone.frozen_stages, backbone.norm_eval, rates) == (-1, False, {})
     backbone, rates = fitted({"model.backbone.pretrained": False}, "reppoints_convnext-t")
     assert (backbone.norm_eval, rates) == (False, dict(decay_mult=0))
+    backbone, rates = fitted({"model.backbone.pretrained": False}, "reppoints-nano")
+    assert (backbone.freeze_stem, rates) == (False, {})
 
 
 def test_a_share_of_the_users_own_stays():

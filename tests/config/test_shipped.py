@@ -100,7 +100,7 @@ def step_and_predict(config):
     if pretrained and "Muon" in config.optim_wrapper.optimizer.type:
         backbone = set(getattr(model.backbone, "model", model.backbone).parameters())
         for group in optimiser.optimizer.param_groups:  # the head's rate would wipe a backbone
-            gentle = not group["orthogonal"] and group["lr"] < 1e-3
+            gentle = group["lr"] <= 1e-3
             assert gentle == (group["params"][0] in backbone)
     for settings in (model.bbox_head.test_cfg, model.final_test_cfg):
         settings.update(score_thr=-1, min_bbox_size=-1, nms_pre=20)
