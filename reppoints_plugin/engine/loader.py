@@ -49,8 +49,8 @@ def loader_for_device(loader: Any, device: torch.device) -> Any:
     for name in ("prefetch_factor", "timeout"):
         if loader.get(name):
             raise UserError(
-                f"A dataloader has {name}={loader[name]}, but no workers for it to apply to. "
-                "Remove it, or set num_workers=1."
+                f"A dataloader has {name}={loader[name]}, which needs workers, but num_workers is "
+                "0. Remove it, or set num_workers=1."
             )
     return dict(loader, persistent_workers=False)  # so that `num_workers=0` can be set alone
 

@@ -187,8 +187,8 @@ def _why_stopped(hooks: list[Any]) -> str:
     for hook in (hook for hook in hooks if isinstance(hook, EarlyStoppingHook)):
         if hook.wait_count >= hook.patience:
             return (
-                f"{hook.monitor} did not improve on {hook.best_score:.3f} by "
-                f"{abs(hook.min_delta):g} in {hook.wait_count} validations"
+                f"{hook.monitor} improved by less than {abs(hook.min_delta):g} in the last "
+                f"{hook.wait_count} validations (best: {hook.best_score:.3f})"
             )
         limit = hook.stopping_threshold
         if limit is not None and hook.rule_map[hook.rule](hook.best_score, limit):

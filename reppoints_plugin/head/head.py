@@ -95,7 +95,7 @@ class RepPointsHead(RepPointsNetwork):
         if self.verification and not self.converter.corner_points:
             raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
         if self.num_points == 1 and (self.use_grid_points or self.converter.needs_spread):
-            raise UserError(f"One point gives {method!r} no box. Set num_points to 9 or more.")
+            raise UserError(f"{method!r} cannot compute a box from one point. Set num_points=9.")
 
     @property
     def converter(self) -> Converter:

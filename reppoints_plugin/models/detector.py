@@ -65,7 +65,7 @@ class RepPointsDetector(SingleStageDetector):
         if list(neck["in_channels"]) != channels:
             raise UserError(
                 f"model.neck.in_channels is {neck['in_channels']}, but the backbone gives "
-                f"{channels}. Leave it out, and it follows the backbone."
+                f"{channels}. Remove in_channels. It is then set automatically."
             )
         self.neck = MODELS.build(neck)
         head = ConfigDict({**bbox_head, "train_cfg": train_cfg, "test_cfg": test_cfg})

@@ -50,8 +50,8 @@ class VitPyramid(TimmModel):
         count = len(self.model.blocks)
         if not (0 < depths <= count and frozen_stages < count):
             raise UserError(
-                f"{model_name} has {count} blocks. `depths` must be from 1 to that, and "
-                "`frozen_stages` less than that."
+                f"{model_name} has {count} blocks. `depths` must be from 1 to {count}, and "
+                f"`frozen_stages` must be less than {count}."
             )
         step = max(3 * count // (4 * max(depths - 1, 1)), 1)
         self.taken = [count - 1 - step * number for number in reversed(range(depths))]

@@ -130,7 +130,7 @@ def test_early_stopping_says_why_and_holds_across_a_resume(shapes, tmp_path, mon
         runner = runner_for(shapes, tmp_path, options)
         runner.train()
         assert runner.epoch == 3
-        assert "Stopped after epoch 3: val/loss did not improve" in capsys.readouterr().out
+        assert "Stopped after epoch 3: val/loss improved by less than" in capsys.readouterr().out
 
 
 def test_early_stopping_on_a_score_that_does_not_exist_is_refused(shapes, tmp_path):

@@ -108,7 +108,7 @@ def test_strides_that_do_not_match_the_maps_are_an_error_that_gives_both(strides
         (dict(use_grid_points=True), "needs transform_method='minmax'"),
         (dict(num_points=16), "odd square"),
         (dict(num_points=10), "odd square"),
-        (dict(num_points=1), "One point"),
+        (dict(num_points=1), "from one point"),
         (dict(transform_method="momnet"), "moment, minmax"),
         (dict(verification=True), "exact_minmax"),
         (dict(backend="cuda"), "gather, mmcv"),
