@@ -69,7 +69,7 @@ def export(
     content = to_onnx(detector, out, fixed)
     compared = compare(content, detector, out)
     taken = f"takes images of {shape[0]}x{shape[1]} pixels" if shape else "takes images of any size"
-    announce(f"The graph {taken}, and resizes them to {describe_size(detector.size)}.")
+    announce(f"The ONNX model {taken}, and resizes them to {describe_size(detector.size)}.")
     announce(
         f"Check passed: {compared} detections on three test images match PyTorch's detections."
     )

@@ -81,7 +81,7 @@ def evaluate(
     for_model = _with_keys(options, () if is_onnx(path) else _MODEL_KEYS)
     for_data = _with_keys(options, _DATA_KEYS)
     if unread := [key for key in options if key not in for_model | for_data]:
-        announce(f"Scoring does not read --cfg-options {', '.join(unread)}.")
+        announce(f"These --cfg-options have no effect on scoring: {', '.join(unread)}.")
 
     from ..evaluation.stream import score_test_set
 

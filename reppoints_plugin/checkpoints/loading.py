@@ -91,16 +91,15 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> No
         )
     fix = "Use the config that it was trained with"
     if checkpoint.config:  # --weights and --cfg-options may have changed the one that was named
-        fix += ", which is its run's resolved_config.py. To test or predict, you need no config"
+        fix = "Use its run's resolved_config.py as the config. `test` and `predict` need none"
     if differing:
         raise UserError(
             f"{checkpoint.path}: this is a checkpoint of another model. {len(differing)} weights "
             f"are missing, extra or of another shape, such as {differing[0]}. {fix}."
         )
     if changed := differences(model, config, checkpoint):
-        raise UserError(
-            f"{checkpoint.path} was trained with {'; and with '.join(map(str, changed))}. {fix}."
-        )
+        settings = ". It also used ".join(map(str, changed))
+        raise UserError(f"{checkpoint.path} was trained with {settings}. {fix}.")
     model.load_state_dict(saved, strict=False)
 
 

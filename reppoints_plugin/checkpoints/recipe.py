@@ -77,8 +77,8 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
         clear_references(value, trusted)
         for part in unadmitted(value, key, trusted):
             raise UserError(
-                f"{checkpoint.path}: this run used {part!r} with other settings than this config. "
-                "For safety, the settings of that class are not read from a checkpoint. If you "
+                f"{checkpoint.path}: the run and this config have different settings for {part!r}. "
+                "For safety, that class is not built from a checkpoint's settings. If you "
                 f"trust the run, resume it with {checkpoint.path.with_name('resolved_config.py')} "
                 "as the config."
             )

@@ -83,8 +83,8 @@ def stored_config(checkpoint: Checkpoint) -> Config:
     (model.get("data_preprocessor") or {}).pop("batch_augments", None)  # only training reads it
     for name in (*unadmitted(model, "model"), *unadmitted(pipeline, "pipeline")):
         raise UserError(
-            f"{checkpoint.path}: its config names {name!r}. For safety, only known parts are built "
-            "from a checkpoint. Give the config that it was trained with: `reppoints test CONFIG "
+            f"{checkpoint.path}: its config uses {name!r}. For safety, a checkpoint may use only "
+            "approved parts. Give the config that it was trained with: `reppoints test CONFIG "
             "CHECKPOINT`, or --config CONFIG."
         )
     loaders = {f"{role}_dataloader": _loader(stored, role, pipeline) for role in ("val", "test")}

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if find_spec("mmdet"):
             raise
         package = str(error.name).partition(".")[0]
-        fix = "The light install only predicts with ONNX files. Install again without --no-deps."
+        fix = "This install can only predict with ONNX files. Install again without --no-deps."
         print(f"error: this command needs the package {package}. {fix}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # After `| head`, Python would try to write the rest as it exits.

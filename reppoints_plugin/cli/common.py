@@ -62,16 +62,15 @@ def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
 
 def add_size(parser: argparse.ArgumentParser, default: str = "the checkpoint's") -> None:
     """Add `--size`. Its value is a list that `as_size` accepts."""
-    about = (
-        f"resize images to fit N x N pixels; or give the long and short side (default: {default})"
-    )
+    about = "resize images to fit N x N pixels; two numbers give the long and the short side"
+    about += f" (default: {default})"
     parser.add_argument("--size", type=positive, nargs="+", metavar="N", help=about)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, default_folder: str) -> None:
     """Add the flags of both `train` and `test`."""
     add = parser.add_argument
-    about = "a folder of labelled images, or its label file; repeat the flag to join several sets"
+    about = "a folder of labelled images, or its label file; repeat the flag to join datasets"
     add("--data", action="append", metavar="DIR", help=about)
     add_flags(parser, "--images", "--label-format", "--classes")
     add("--work-dir", metavar="DIR", help=f"the output folder (default: {default_folder})")
@@ -80,6 +79,6 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_folder: str) -> N
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
         default="none",
-        help="the tool that started several processes (not needed with torchrun)",
+        help="the launcher for distributed training or scoring (not needed with torchrun)",
     )
     add("--local_rank", "--local-rank", type=int, default=0, help="set by the launcher")

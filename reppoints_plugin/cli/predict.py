@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help=about)
     about = "the folder for the pictures and predictions.json"
     add("--out", metavar="DIR", type=Path, required=True, help=about)
-    about = "coco, yolo and dota also save a dataset that you can correct and use for training"
+    about = "any format except json also writes a dataset that you can correct and train on"
     add("--format", choices=["json", "coco", "yolo", "dota"], default="json", help=about)
     add("--no-pictures", dest="pictures", action="store_false", help="do not draw the detections")
     about = "use only every Nth frame of a video, a camera or a stream"
@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_flags(parser, "--iou", "--max-det", "--classes", "--tile", "--tta")
     about = "also draw and save each detection's feature map cell and initial points"
     add("--trace", action="store_true", help=about)
-    add("--batch-size", type=int, help="images or tiles in one batch (default: 1 to 8, by size)")
+    about = "images or tiles in one batch (default: 1 to 8, depending on the input size)"
+    add("--batch-size", type=int, help=about)
     common.add_flags(parser, "--device", "--amp", "--compile", "--config")
 
 

@@ -35,7 +35,7 @@ def use_split(config: Config, role: str, split: Split) -> None:
     if len(found) != 1:
         raise UserError(
             f"{config.filename}: --data needs one CocoDataset in {role}_dataloader, but there are "
-            f"{len(found)}. Name the label files in the config, and remove --data."
+            f"{len(found)}. Set each ann_file in the config, and remove --data."
         )
     arguments = dict(split.arguments(), split=split)
     for metric in coco_metrics(config, role):
@@ -58,8 +58,8 @@ def read_dataset(dataset: Any, role: str, oriented: bool) -> Annotations:
         raise UserError(f"The config names no {role} data. Give the data with --data DIR.")
     if not ann_file_of(dataset).exists():
         raise UserError(
-            f"{ann_file_of(dataset)}: the config reads its {role} labels from here, but there is "
-            "no such file. Put the data there, or give your own data with --data DIR."
+            f"{ann_file_of(dataset)}: there is no such file, but the config expects the {role} "
+            "labels there. Put the data there, or give your own data with --data DIR."
         )
     images = Path(dataset.get("data_root") or "", (dataset.get("data_prefix") or {}).get("img", ""))
     options = dataset.get("label_format"), dataset.get("subset"), dataset.get("more_labels", ())

@@ -91,11 +91,11 @@ def _image_notes(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     folders = [origin.image_dir for origin in data.origins]
     for image, path, fact in zip(data.images, data.paths, facts, strict=True):
         if all(path.lower() != os.path.join(own, image.file_name).lower() for own in folders):
-            cases["images found at another path than the labels give"].append(image.file_name)
+            cases["images found, but not at the path in the labels"].append(image.file_name)
         if fact.orientation == 1:
             continue
         if labels_are_on_raw_image(path, fact[:2], fact.orientation, image.size):
-            what = "images whose EXIF rotation is ignored, because they were labelled without it"
+            what = "images that were labelled unrotated (their EXIF rotation is ignored)"
         elif image.size and fact.orientation > 4 and fact.width != fact.height:
             what = "images rotated by their EXIF tag"
         else:
@@ -140,7 +140,7 @@ def _labelled_twice(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
     # Objects are sorted by image, box and class, so copies are neighbours.
     rows = np.column_stack([objects.images, objects.labels, objects.boxes])
     copies = objects.images[1:][(rows[1:] == rows[:-1]).all(axis=1)]
-    notes = note("objects labelled twice, both kept", [data.images[i].file_name for i in copies])
+    notes = note("objects labelled twice (both kept)", [data.images[i].file_name for i in copies])
     if len(data.origins) == 1:
         return notes
     uses = Counter(fact.digest for fact in facts)

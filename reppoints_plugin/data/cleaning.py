@@ -30,7 +30,7 @@ def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annot
         raise UserError(f"{path}: the labels list no images. Export them again.")
     ids_used = Counter(image.id for image in stated.images)
     if repeated := [str(key) for key, count in ids_used.items() if count > 1]:
-        raise UserError(f"{path}: {listing(repeated)} is labelled twice. Keep one of each.")
+        raise UserError(f"{path}: duplicate images: {listing(repeated)}. List each image once.")
     classes, ids, new_labels, notes = _merge_classes(stated)
     names = [(image.name, image.file_name) for image in stated.images]
     order = sorted(range(len(stated.images)), key=names.__getitem__)
@@ -57,7 +57,7 @@ def clean(origin: Origin, stated: Stated, oriented: bool, locate: bool) -> Annot
     for column in objects:
         column.flags.writeable = False  # Every caller shares them.
     uses = Counter(image.file_name for image in images)
-    notes += note("images listed several times, all kept", [n for n in uses if uses[n] > 1])
+    notes += note("images listed several times (all kept)", [n for n in uses if uses[n] > 1])
     notes += note("images with no stated size", [i.file_name for i in images if i.size is None])
     notes = [*stated.notes, *notes, *box_notes]
     return Annotations(path, classes, ids, images, objects, tuple(notes), tuple(paths), (origin,))
@@ -96,7 +96,12 @@ def _merge_classes(
         most_used = labels[uses[labels].argmax()]
         ids.append(stated.categories[most_used][0])
     merged = [repr(name) for name, labels in labels_by_name.items() if len(labels) > 1]
-    return tuple(labels_by_name), tuple(ids), new_labels, note("names listed twice, merged", merged)
+    return (
+        tuple(labels_by_name),
+        tuple(ids),
+        new_labels,
+        note("names listed twice (merged)", merged),
+    )
 
 
 def repair_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Objects, list[Note]]:
@@ -119,8 +124,8 @@ def repair_boxes(objects: Objects, images: Sequence[ImageEntry]) -> tuple[Object
 
     notes = []
     for what, mask in (
-        ("boxes of zero size dropped", empty),
-        ("boxes outside their image dropped", ~kept & ~empty),
+        ("boxes of zero size (dropped)", empty),
+        ("boxes outside their image (dropped)", ~kept & ~empty),
         ("boxes clipped to their image", clipped),
         ("boxes with a negative width or height corrected", kept & (end < start).any(axis=1)),
     ):

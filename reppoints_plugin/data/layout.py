@@ -95,7 +95,7 @@ def _one_format(folder: Folder, found: dict[str, list[Found]], oriented: bool | 
         if own and (image := _first_difference(boxes[best], own)):
             raise UserError(f"{holds}. They give different boxes for {image}. {fix}")
         reason = "files with the same labels in another format" if own else "files with no boxes"
-        readings[best].passed_over.update(dict.fromkeys(other.files, f"{reason}, not used"))
+        readings[best].passed_over.update(dict.fromkeys(other.files, f"{reason} (not used)"))
     return readings[best]
 
 
@@ -118,7 +118,7 @@ def _read_format(
         and {role, "train"} <= sources.keys()
         and read(sources[role])[0].paths == read(sources["train"])[0].paths
     ]
-    reason = "labels not used, as their names do not say train, val or test"
+    reason = "labels whose names do not say train, val or test (not used)"
     notes = list(dict.fromkeys(finding for own in found for finding in own.notes))
     # A subset has no file of its own to be counted.
     notes += note(reason, [_title(folder, source) for source in unnamed if source.subset])
@@ -126,7 +126,7 @@ def _read_format(
         splits={role: read(source)[0] for role, source in sources.items() if role not in repeats},
         files=[file for source in sources.values() for file in read(source)[1]],
         passed_over={str(source.path): reason for source in unnamed if not source.subset},
-        notes=notes + note("splits with the same images as train, not used", repeats),
+        notes=notes + note("splits with the same images as train (not used)", repeats),
     )
 
 
@@ -187,8 +187,8 @@ def _no_labels(folder: Folder, formats: list[str]) -> UserError:
     titles = ", ".join(FORMATS[name].TITLE for name in formats)
     if folder.given.is_file():
         return UserError(
-            f"{folder.given} is not a folder, and not the label file of a whole split ({titles}). "
-            "Give the folder that holds images and labels. Unpack an archive first."
+            f"{folder.given} does not hold the labels of a whole split ({titles}). "
+            "Give the folder that holds images and labels. If this is an archive, unpack it."
         )
     if len(formats) == 1:
         return UserError(

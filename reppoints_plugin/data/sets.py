@@ -166,7 +166,7 @@ def _stored_split(labels: Annotations, record: TrainedOn) -> dict[str, Split]:
     train, val = sides["train"].labels, sides["val"].labels
     seen = set(record.seen_in(train))
     new = [image.file_name for image in train.images if record.seen and image.file_name not in seen]
-    notes = note("images that are new since the training run, not used for validation", new)
+    notes = note("images that are new since the training run (not used for validation)", new)
     return sides | {"val": replace(sides["val"], labels=replace(val, notes=(*val.notes, *notes)))}
 
 

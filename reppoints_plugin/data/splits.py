@@ -71,7 +71,7 @@ def divide(
         cause = "there are too few images, or too many of them are duplicates or video frames"
         if share < _LEAST_SHARE <= usual.mean():
             cause = "the checkpoint trained on the other images"
-        what = f"validation images ({share:.0%} of the set, not 10% to 30%, because {cause})"
+        what = f"validation uses {share:.0%} of the images, not 10% to 30%, because {cause}"
         notes += note(what, list(compress(names, held_out)))
     return held_out, notes
 

@@ -37,7 +37,7 @@ class LoadImageFromFile(MMCVLoadImageFromFile):
         if self.color_type != "color":
             raise UserError(
                 f"LoadImageFromFile always gives three channels, but the config has "
-                f"color_type={self.color_type!r}. Remove it: grey images are read without it."
+                f"color_type={self.color_type!r}. Remove it. Grey images do not need it."
             )
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:

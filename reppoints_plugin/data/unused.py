@@ -45,17 +45,17 @@ def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]
         if file in ours:
             reason = _OUR_SET
         elif is_image(file) and os.path.dirname(path) in image_folders:
-            reason = "images that the labels do not list, not used"
+            reason = "images that the labels do not list (not used)"
         elif is_image(file):
-            reason = "images in folders that no split reads, not used"
+            reason = "images in folders that no split reads (not used)"
         elif known := reasons.get(file) or reasons.get(os.path.dirname(file)):
             reason = known
         elif stem_of(file) in stems:
-            reason = "extra label files for images that already have one, not used"
+            reason = "extra label files for images that already have one (not used)"
         elif _kind(path) in per_image:
-            reason = "label files with no image in any split, not used"
+            reason = "label files with no image in any split (not used)"
         else:
-            reason = "other files that are not labels of a split, not used"
+            reason = "other files that are not labels of a split (not used)"
         cases[reason].append(file)
     return [
         Note(reason, len(own), tuple(folder.name_of(file) for file in own[:EXAMPLES]))

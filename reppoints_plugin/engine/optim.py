@@ -124,7 +124,8 @@ def fit_rate(wrapper: Any, schedulers: Any, scaling: dict, batch: int) -> str:
         # Adam's step does not grow with the gradient, so its rate follows the square root.
         linear = isinstance(wrapper.optimizer, torch.optim.SGD)
         factor = batch / base if linear else math.sqrt(batch / base)
-        notice = f"The learning rate is scaled by {factor:.3g}, for a batch of {batch}, not {base}."
+        notice = f"The batch size is {batch} instead of {base}, "
+        notice += f"so the learning rate is scaled by {factor:.3g}."
     elif base != batch:
         notice = (
             f"The batch size is {batch}, but the learning rate was chosen for {base}. To scale the "

@@ -115,9 +115,7 @@ def _copy_checkpoints(runner: Any, source: Path) -> None:
     if best and best.meta.get("history", [])[-1:] == [runner.best]:
         write_checkpoint(runner.folder / BEST, best.content, OWNER)
     elif runner.best:
-        runner.say(
-            f"The best weights are from epoch {runner.best['epoch']}, but {path} lacks them."
-        )
+        runner.say(f"The best epoch was {runner.best['epoch']}, but its weights are not in {path}.")
 
 
 def _first_weights(config: Any) -> str | None:

@@ -149,7 +149,7 @@ class CocoMetric(MMDetCocoMetric):
             write_results(path, _OWNER, data, found)
             if no_id:
                 self.notes.append(
-                    f"{path} leaves out {listing(no_id)}: {data.path} has no id for them."
+                    f"{path} omits classes that have no id in {data.path}: {listing(no_id)}."
                 )
         metrics = {} if self.format_only else self._score(data, found)
         for note in self.notes:

@@ -38,7 +38,7 @@ class Criterion(nn.Module):
     ) -> None:
         super().__init__()
         if set(train_cfg) != {"init", "refine"}:
-            raise UserError(f"train_cfg has {sorted(train_cfg)}, but needs `init` and `refine`.")
+            raise UserError(f"train_cfg needs the keys init and refine, not {sorted(train_cfg)}.")
         self.init_stage = Stage("init", train_cfg["init"])
         self.refine_stage = Stage("refine", train_cfg["refine"])
         self.loss_cls, self.loss_init, self.loss_refine = loss_cls, loss_init, loss_refine

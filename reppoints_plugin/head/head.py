@@ -78,8 +78,9 @@ class RepPointsHead(RepPointsNetwork):
             losses = class_loss, MODELS.build(loss_bbox_init), MODELS.build(loss_bbox_refine)
             if any(isinstance(x, OrientedLoss) != self.converter.oriented for x in losses[1:]):
                 raise UserError(
-                    "transform_method='oriented' needs reppoints_plugin.OrientedLoss as both box "
-                    "losses, and no other converter can use that loss. --oriented sets all three."
+                    "Both box losses must be reppoints_plugin.OrientedLoss if transform_method is "
+                    "'oriented'. Other converters cannot use that loss. For oriented boxes, "
+                    "--oriented sets the converter and the losses."
                 )
             self.criterion = Criterion(train_cfg, *losses, num_classes, self.point_base_scale)
 
@@ -91,7 +92,7 @@ class RepPointsHead(RepPointsNetwork):
         if self.use_grid_points and not self.converter.encloses_points:
             raise UserError(f"use_grid_points needs transform_method='minmax', not {method!r}.")
         if self.verification and self.converter.oriented:
-            raise UserError(f"RepPoints v2 verifies upright corners only. {ORIENTED_FIX}")
+            raise UserError(f"RepPoints v2 supports only upright boxes. {ORIENTED_FIX}")
         if self.verification and not self.converter.corner_points:
             raise UserError(f"verification needs transform_method='exact_minmax', not {method!r}.")
         if self.num_points == 1 and (self.use_grid_points or self.converter.needs_spread):

@@ -30,7 +30,8 @@ _PEAK_FACTOR = 4
 def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
     """Refuse settings that would be ignored."""
     if unknown := set(test_cfg) - set(TEST_DEFAULTS):
-        raise UserError(f"test_cfg has {sorted(unknown)}. It takes {', '.join(TEST_DEFAULTS)}.")
+        known = ", ".join(TEST_DEFAULTS)
+        raise UserError(f"test_cfg has unknown keys: {sorted(unknown)}. It takes {known}.")
     kind = (test_cfg.get("nms") or {}).get("type", "nms")
     if kind not in ("nms", "soft_nms"):
         raise UserError(f"test_cfg.nms.type={kind!r} is unknown. Use 'nms' or 'soft_nms'.")

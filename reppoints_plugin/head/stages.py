@@ -27,8 +27,8 @@ class Stage:
         unknown = set(config) - {"assigner", "pos_weight", "every_object"} - _INERT
         if unknown or "assigner" not in config:
             raise UserError(
-                f"train_cfg.{name} has {sorted(config)}. It needs `assigner`, and may have "
-                "`pos_weight` and `every_object`."
+                f"train_cfg.{name} has the keys {sorted(config)}. It needs `assigner`, and may "
+                "also have `pos_weight` and `every_object`."
             )
         self.pos_weight: float = config.get("pos_weight", -1)
         self.every_object: bool = config.get("every_object", False)

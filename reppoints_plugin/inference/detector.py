@@ -281,10 +281,10 @@ def _is_array_image(image: object) -> bool:
 
 def _read(image: Any) -> np.ndarray:
     if video := as_stream(image) or (_is_video_file(image) and image):
-        raise UserError(f"{video}: is a video or a URL. Detector.stream reads its frames.")
+        raise UserError(f"{video} is a video or a URL. Detector.stream reads its frames.")
     if _is_path(image) and os.path.isdir(image):
         raise UserError(
-            f"{image}: is a folder. Give a list of its images, such as "
+            f"{image} is a folder. Give a list of its images, such as "
             "sorted(Path(folder).glob('*.jpg')), or use `reppoints predict`."
         )
     if _is_path(image) or isinstance(image, Image.Image):

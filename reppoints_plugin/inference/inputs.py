@@ -43,7 +43,7 @@ def find_inputs(names: Sequence[str | Path], out: Path, every: int = 1) -> Input
     """
     for stream in filter(None, map(as_stream, names)):
         if len(names) > 1:
-            raise UserError(f"{stream}: must be the only input. Run one command for each stream.")
+            raise UserError(f"{stream} must be the only input. Run one command for each stream.")
         return Inputs(Path(), stream=stream, every=every)
     paths = list(map(Path, names))
     for path in paths:
@@ -72,7 +72,7 @@ def common_folder(folders: Iterable[Path]) -> Path:
 
 def _search(top: Path, out: Path, inputs: Inputs) -> Iterator[Path]:
     def report(error: OSError) -> None:
-        problem = f"{error.filename}: cannot be listed ({error.strerror}). Check its permissions."
+        problem = f"{error.filename} cannot be listed ({error.strerror}). Check its permissions."
         inputs.problems.append(problem)
 
     # Datasets are often made of links. Follow them, but enter each folder only once.

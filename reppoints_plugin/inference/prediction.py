@@ -54,7 +54,7 @@ class Prediction:
             folder = out / f"stream{FRAMES}"
             self.pictures = {inputs.stream: folder} if pictures else {}
             for earlier in filter(os.path.lexists, (out / PREDICTIONS, folder)):
-                raise UserError(f"{earlier}: already exists. Give each stream a new --out folder.")
+                raise UserError(f"{earlier} already exists. Give each stream a new --out folder.")
         check_targets([*self.pictures.values(), out / PREDICTIONS], inputs.files, _OWNER)
 
         self.done: Counter[str] = Counter()  # the numbers of "image" and of "frame"

@@ -146,7 +146,7 @@ def test_the_cap_of_a_crowded_training_set_holds_beside_a_config(tmp_path):
 def test_an_option_is_honoured_or_named(checkpoint, shapes, tmp_path, capsys):
     options = {"work_dir": str(tmp_path), "val_dataloader.batch_size": 2, "load_from": "other.pth"}
     assert rp.evaluate(checkpoint, shapes, cfg_options=options).work_dir == tmp_path
-    assert "not read --cfg-options val_dataloader.batch_size, load_from." in capsys.readouterr().out
+    assert "no effect on scoring: val_dataloader.batch_size, load_from." in capsys.readouterr().out
 
 
 def test_the_callers_random_draws_go_on_as_if_nothing_had_run(shapes, tmp_path):

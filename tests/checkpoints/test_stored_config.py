@@ -36,7 +36,7 @@ def test_a_stored_config_never_imports(checkpoint, tmp_path, monkeypatch, change
     try:
         assert load_model(tmp_path / "bad.pth").settings.classes == CLASSES
     except UserError as error:
-        assert "only known parts are built" in str(error)
+        assert "only approved parts" in str(error)
 
 
 def stored(config):
@@ -72,7 +72,7 @@ def test_a_part_that_is_not_admitted_is_refused_by_name(key, value, named):
     for parent in parents:
         entry = entry[parent]
     entry[last] = value
-    with pytest.raises(UserError, match=f"names '{named}.*--config"):
+    with pytest.raises(UserError, match=f"uses '{named}.*--config"):
         stored_config(stored(config))
 
 

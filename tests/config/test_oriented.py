@@ -47,7 +47,7 @@ def test_a_second_call_keeps_what_was_changed_after_the_first():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("reppoints-v2_r50_fpn_giou_1x_coco", {}, "v2 verifies upright"),
+        ("reppoints-v2_r50_fpn_giou_1x_coco", {}, "v2 supports only upright"),
         ("reppoints-moment_r50_fpn-gn_head-gn_dpool_1x_coco", {}, "second stage pools upright"),
         ("reppoints-tiny_r18", {"model.bbox_head.type": "GFLHead"}, "only reppoints_plugin"),
         ("reppoints-tiny_r18", {"model.test_cfg.nms.type": "soft_nms"}, "no Soft-NMS"),

@@ -133,7 +133,7 @@ def test_exif_decisions_are_reported(root):
     save_with_exif(root / "train/b.png", np.ones((48, 64, 3), np.uint8), 6)
     summary = check(root).summary()
     assert (
-        "labelled without it: 1 (a.png)" in summary
+        "EXIF rotation is ignored): 1 (a.png)" in summary
         and "rotated by their EXIF tag: 1 (b.png)" in summary
     )
 
@@ -160,8 +160,8 @@ def test_images_that_no_label_lists_are_counted(root):
         (root / name).parent.mkdir(exist_ok=True)
         photo(1).save(root / name)
     summary = check(root).summary()
-    assert "do not list, not used: 1 (train/more.png)" in summary
-    assert "no split reads, not used: 1 (spare/other.png)" in summary
+    assert "do not list (not used): 1 (train/more.png)" in summary
+    assert "no split reads (not used): 1 (spare/other.png)" in summary
 
 
 @pytest.mark.parametrize("command", ["predict", "test", "check"])

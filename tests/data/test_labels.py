@@ -35,16 +35,16 @@ def test_byte_order_mark_is_read(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ("box of zero size", "boxes of zero size dropped: 1 (a.png)"),
-        ("box wholly outside", "boxes outside their image dropped: 1 (a.png)"),
+        ("box of zero size", "boxes of zero size (dropped): 1 (a.png)"),
+        ("box wholly outside", "boxes outside their image (dropped): 1 (a.png)"),
         ("boxes partly outside", "boxes clipped to their image: 2 (a.png, b.png)"),
         (
             "area 0",
             "objects with no 'area' value (the area of the box is used): "
             "5 (a.png, b.png, c.png, ...)",
         ),
-        ("parent category", "unused parent categories dropped: 1 ('pets')"),
-        ("name listed twice", "names listed twice, merged: 1 ('cat')"),
+        ("parent category", "unused parent categories (dropped): 1 ('pets')"),
+        ("name listed twice", "names listed twice (merged): 1 ('cat')"),
         (
             "class the model lacks",
             "classes not in the model, whose objects are left out: 1 ('bird': 1)",
@@ -82,7 +82,7 @@ def test_stated_area_is_kept_and_a_clipped_box_loses_what_was_outside(tmp_path):
         (each("annotations", iscrowd=1), "every annotation is a crowd"),
         (lambda coco: coco["annotations"].clear(), "no annotations"),
         (lambda coco: coco.pop("annotations"), "no annotations"),
-        (each("annotations", image_id=77), "no annotations.*images that are not listed"),
+        (each("annotations", image_id=77), "no annotations.*whose image is not listed"),
     ],
 )
 def test_unusable_file_is_refused_with_its_name_and_the_cause(tmp_path, change, message):

@@ -92,7 +92,7 @@ def test_file_with_no_split_reaches_every_image_folder(tmp_path):
 def test_file_of_predictions_is_no_candidate(tmp_path):
     make(tmp_path, ["val.json", "val_predictions.json", "a.png"])
     assert places(tmp_path) == {"val": (tmp_path / "val.json", tmp_path)}
-    assert "not labels of a split, not used: 1 (val_predictions.json)" in unused(tmp_path)
+    assert "not labels of a split (not used): 1 (val_predictions.json)" in unused(tmp_path)
 
 
 def test_test_split_never_stands_in_for_validation(tmp_path):
@@ -136,7 +136,9 @@ def test_other_label_files_are_used_where_their_role_is_clear_and_else_named(tmp
     roles = {name: file.stem for name, (file, _) in places(tmp_path).items()}
     assert roles == {"train": "instances_default", "val": "instances_eval"}
     make(tmp_path, ["train.json", "val.json"])
-    assert "val or test: 2 (instances_default.json, instances_eval.json)" in unused(tmp_path)
+    assert "val or test (not used): 2 (instances_default.json, instances_eval.json)" in unused(
+        tmp_path
+    )
 
 
 def test_images_are_found_beside_a_given_files_folder_but_never_in_another_split(tmp_path):
@@ -167,7 +169,7 @@ def test_backup_of_the_labels_is_named_and_not_used(tmp_path, label_format, back
     suffix = PER_IMAGE[label_format]
     shutil.copy(tmp_path / backup / f"c{suffix}", tmp_path / backup / f"a{suffix}")
     assert targets(read_split(tmp_path)) == TARGETS
-    assert f"already have one, not used: 4 ({backup}/a{suffix}," in unused(tmp_path)
+    assert f"already have one (not used): 4 ({backup}/a{suffix}," in unused(tmp_path)
 
 
 @pytest.mark.parametrize("label_format", PER_IMAGE)
@@ -220,7 +222,7 @@ def test_labels_predicted_into_the_given_folder_do_not_hide_its_own(tmp_path):
     shutil.copytree(tmp_path / "labels/train", tmp_path / "backup")
     assert read_split(tmp_path).classes == ("thing",)
     WRITERS["yolo"](write_images(tmp_path / "images").with_name("labels"))
-    with pytest.raises(UserError, match=r"data\.yaml lists only .* others in '.*/labels'"):
+    with pytest.raises(UserError, match=r"data\.yaml lists only .* more labels in '.*/labels'"):
         read_layout(tmp_path)
 
 
@@ -236,4 +238,4 @@ def test_label_file_that_starts_like_a_licence_is_counted_and_a_real_one_is_not(
     for name in ("LICENSE.txt", "README.dataset.txt"):
         put(tmp_path / name, "Some words.")
     put(tmp_path / "license_plate_7.txt", "0 0.5 0.5 0.5 0.5")
-    assert unused(tmp_path).endswith("not used: 1 (license_plate_7.txt)")
+    assert unused(tmp_path).endswith("(not used): 1 (license_plate_7.txt)")

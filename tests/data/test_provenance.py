@@ -70,7 +70,7 @@ def test_the_stored_list_decides_what_is_scored_when_the_set_has_grown(root):
     assert names(divided(root)["val"]) != held_out
     assert scored(root, trained) == ("val", held_out, "")
     _, split = for_scoring(read_layout(root).splits, None, trained)
-    assert "new since the training run, not used for validation: 40" in str(split.labels.notes[-1])
+    assert "new since the training run (not used for validation): 40" in str(split.labels.notes[-1])
 
 
 def test_a_new_set_that_shares_two_images_with_the_run_is_scored_whole(root, tmp_path):

@@ -140,7 +140,7 @@ def test_a_share_outside_10_to_30_percent_is_explained(tmp_path, seed):
     }
     share = len(sides(write_photos(tmp_path, photos))[1]) / len(photos)
     assert (0.1 <= share <= 0.3) != (
-        f"{share:.0%} of the set, not 10% to 30%, because" in notes_of(tmp_path)
+        f"{share:.0%} of the images, not 10% to 30%, because" in notes_of(tmp_path)
     )
     # The first clip trains. If another is of the right size, the share must be right.
     if any(0.1 <= length / len(photos) <= 0.3 for length in lengths[1:]):

@@ -161,7 +161,7 @@ def test_a_stopped_run_has_the_latest_threshold_and_its_best_follows_it_to_a_new
     assert_same_weights(second / "best.pth", first / "best.pth")
     (first / "best.pth").unlink()
     assert main(train_command(shapes, third, *resume)) == 0
-    assert "The best weights are from epoch 1, but" in capsys.readouterr().out
+    assert "The best epoch was 1, but" in capsys.readouterr().out
 
 
 def test_a_finished_run_resumes_into_a_whole_folder(shapes, finished_run, tmp_path):

@@ -203,7 +203,7 @@ def test_labels_to_check_give_their_bar_and_do_not_trust_a_weak_model(
 ):
     detections = detected(grid(20), 0.7) + detected(grid(range(50, 50 + strays)), 0.8)
     text = words(section(report(tmp_path, grid(20), detections), "suspects"))
-    assert "score is 0.700 or more" in text and f"{correct} of its detections are correct" in text
+    assert "score of 0.700 or more" in text and f"{correct} of the detections are correct" in text
     assert ("probably its own mistakes" in text) == is_weak
 
 

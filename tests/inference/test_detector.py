@@ -136,7 +136,7 @@ def test_stream_takes_a_video_or_one_image_and_a_call_points_to_it(make_detector
         assert [result.image.shape for result in detector.stream(source)] == [(48, 64, 3)] * count
     assert [result.frame for result in detector.stream(video, every=2)] == [0, 2]
     assert len(list(detector.stream([photo(64, 48)] * 5, every=2))) == 3
-    with pytest.raises(UserError, match=r"clip\.mp4: is a video or a URL\. Detector\.stream"):
+    with pytest.raises(UserError, match=r"clip\.mp4 is a video or a URL\. Detector\.stream"):
         detector(video)
     for call in (detector, lambda folder: next(detector.stream(folder))):
         with pytest.raises(UserError, match="is a folder"):

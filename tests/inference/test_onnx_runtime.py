@@ -147,7 +147,7 @@ def test_other_and_damaged_files_are_named(exported, changed, tmp_path):
         Detector.load(changed(lambda model: model.graph.node.pop(10)))
     for content in (b"", b"<html>", exported.read_bytes()[:50_000]):
         (tmp_path / "bad.onnx").write_bytes(content)
-        with pytest.raises(UserError, match=r"bad\.onnx: is (not|missing)"):
+        with pytest.raises(UserError, match=r"bad\.onnx is (not|missing)"):
             Detector.load(tmp_path / "bad.onnx")
 
 
@@ -172,7 +172,7 @@ def with_float_input(model):
     ],
 )
 def test_the_part_that_a_conversion_lost_is_named(changed, change, missing):
-    with pytest.raises(UserError, match=rf"changed\.onnx: is missing {missing}"):
+    with pytest.raises(UserError, match=rf"changed\.onnx is missing {missing}"):
         Detector.load(changed(change))
 
 

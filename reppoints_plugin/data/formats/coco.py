@@ -129,7 +129,7 @@ def _read_images(section: _Section) -> tuple[list[ImageEntry], list[Note]]:
             )
         if first is not image:
             repeated.append(image.file_name)
-    return list(by_key.values()), note("images listed twice, merged", repeated)
+    return list(by_key.values()), note("images listed twice (merged)", repeated)
 
 
 def _read_categories(
@@ -151,7 +151,7 @@ def _read_categories(
                 f"{section.path}: the categories {other!r} and {name!r} share the id "
                 f"{category_id}. Give each class its own id."
             )
-    notes = note("unused parent categories dropped", dropped)
+    notes = note("unused parent categories (dropped)", dropped)
     if not section.records:
         by_key = {key: (key, key) for key in used}
         if len(used) == 1:
@@ -212,7 +212,7 @@ def _read_objects(
         brushed &= np.fromiter(from_cvat, dtype=bool)
     crowd = (crowd & ~brushed) | _read_flags(section, "ignore")
 
-    notes = note("annotations of images that are not listed, dropped", strays)
+    notes = note("annotations whose image is not listed (dropped)", strays)
     for what, mask in (
         (
             "objects with no 'area' value (the area of the box is used)",

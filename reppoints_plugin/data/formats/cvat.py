@@ -50,7 +50,7 @@ def read(source: Source) -> Stated:
         labels.add_image(_name(image), size)
         for shape in image:
             if shape.tag not in ("box", "ellipse", "mask", "polygon"):
-                labels.count(f"<{shape.tag}> elements, which give no box, not used")
+                labels.count(f"<{shape.tag}> elements, which give no box (not used)")
                 continue
             where = f"a <{shape.tag}> in {_name(image)}"
             if not (name := shape.get("label", "").strip()):

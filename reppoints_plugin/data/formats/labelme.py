@@ -81,9 +81,9 @@ def _add_shapes(labels: Collector, file: str, shapes: list[Any]) -> None:
             raise UserError(f"{file}: shapes[{position}] has no 'label'. Give it a class.")
         kind = str(shape.get("shape_type") or "polygon").strip().lower()
         if label in ("__ignore__", "_background_"):
-            labels.count(f"shapes labelled {label}, not used")
+            labels.count(f"shapes labelled {label} (not used)")
         elif kind not in _WITH_AREA:
-            labels.count(f"shapes of the type {kind!r}, which gives no box, not used")
+            labels.count(f"{kind!r} shapes, which give no box (not used)")
         else:
             points = _points(file, position, shape.get("points"))
             if kind == "circle":  # its centre, and a point on it

@@ -44,7 +44,7 @@ def read(source: Source) -> Stated:
     finder = ImageFinder(files, source.image_dir)
     for file in finder.files:
         if not os.path.lexists(file):
-            labels.count("listed images with no XML file, not used", relative(file, root))
+            labels.count("listed images with no XML file (not used)", relative(file, root))
             continue
         annotation = base.read_xml(file)
         if annotation.tag != "annotation":

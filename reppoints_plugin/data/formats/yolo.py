@@ -65,8 +65,8 @@ def _refuse_other_labels(path: Path, folders: Iterable[str]) -> None:
     ours = path.parent / "labels" / "train"
     if others := [name for name in folders if not Path(name, f".reppoints-{PREDICTED}").exists()]:
         raise UserError(
-            f"{path} lists only the labels that `reppoints predict` wrote in {ours}, but there are "
-            f"others in {listing(others, 3)}. Move one set away, or list both in this file."
+            f"{path} lists only the predicted labels in {ours}. There are more labels in "
+            f"{listing(others, 3)}. Move one folder away, or list both in this file."
         )
 
 
@@ -85,7 +85,7 @@ def _find_described(folder: Folder, file: str) -> list[Found]:
             raise UserError(f"{path}: 'train:' names {entries[0]}, which has no images. Add them.")
         else:
             empty.append(f"{split}: {', '.join(entries)}")
-    notes = note(f"splits in {path.name} that have no images, not used", empty)
+    notes = note(f"splits in {path.name} that have no images (not used)", empty)
     return [Found(source, split, tuple(notes)) for source, split in found]
 
 
@@ -233,7 +233,7 @@ def _parse(fields: list[str], names: ClassNames) -> tuple[int, list[float]]:
     if names.names and label not in names.names:
         known = f"only 0 to {max(names.names)}" if label > max(names.names) else "no such class"
         raise ValueError(
-            f"has class {label:.0f}, but {names.files[0]} names {known}. Add the class there, or "
+            f"has class {label:.0f}, but {names.files[0]} lists {known}. Add the class there, or "
             "number the classes from 0"
         )
     return int(label), values

@@ -23,14 +23,14 @@ def read_onnx(path: Path, content: bytes | None = None) -> tuple[onnx.ModelProto
         # Other tools may have added entries of their own, which need not be JSON.
         stored = {e.key: json.loads(e.value) for e in model.metadata_props if e.key in _KEYS}
     except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise UserError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
     except (DecodeError, ValueError) as error:
         raise UserError(
-            f"{path}: is not an ONNX file, or is damaged. Copy or export it again."
+            f"{path} is not an ONNX file, or is damaged. Copy or export it again."
         ) from error
     if not _is_self_contained(model):
         raise UserError(
-            f"{path}: has weights in other files, or operators that are not standard ONNX. "
+            f"{path} has weights in other files, or operators that are not standard ONNX. "
             "Save it as one file with standard operators, or export the checkpoint again."
         )
     require_known_format(path, stored.setdefault("format_version", 1))
@@ -68,7 +68,7 @@ def _require_parts(path: Path, graph: onnx.GraphProto, stored: dict[str, Any]) -
         missing.append("the metadata entry `classes`")
     if missing:
         raise UserError(
-            f"{path}: is missing {'; '.join(missing)}. A file from `reppoints export` has them. "
+            f"{path} is missing {'; '.join(missing)}. A file from `reppoints export` has them. "
             "If you converted that file, keep its input, its outputs and all of its metadata."
         )
 

@@ -91,7 +91,7 @@ class OnnxBackend:
             return {"image": pixels, IMAGE_SHAPE: np.array(shape, np.int64)}, size
         if self.shape and self.shape != size:
             raise UserError(
-                f"{self.path}: takes only images of {self.shape[0]}x{self.shape[1]} pixels, but "
+                f"{self.path} takes only images of {self.shape[0]}x{self.shape[1]} pixels, but "
                 f"this one has {size[0]}x{size[1]}. Resize it, or export the checkpoint again."
             )
         return {"image": np.ascontiguousarray(image)}, size

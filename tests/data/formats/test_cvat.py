@@ -32,7 +32,7 @@ def test_project_gives_its_subsets(tmp_path):
 def test_shapes_become_their_upright_hulls(tmp_path, shape):
     data = read(tmp_path, f'<image name="a.png"><{shape} label="dog"/><tag label="cat"/></image>')
     assert (data.classes, targets(data)) == (CLASSES, {"a.png": [(1, (20, 10, 30, 40))]})
-    assert any("no box, not used: 1" in str(finding) for finding in data.notes)
+    assert any("no box (not used): 1" in str(finding) for finding in data.notes)
 
 
 def test_rotated_ellipse_has_a_smaller_hull_than_its_rotated_box(tmp_path):

@@ -25,8 +25,8 @@ def shape(kind, *points, **more):
             [(1, 2, 23, 9), (40, 2, 43, 9)],
             "merged with another",
         ),
-        ([shape("point", [3, 4]), shape("point", [8, 9])], [], "'point', which gives no box"),
-        ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__, not used"),
+        ([shape("point", [3, 4]), shape("point", [8, 9])], [], "'point' shapes, which give no box"),
+        ([shape("rectangle", [1, 2], [8, 9], label="__ignore__")], [], "__ignore__ (not used)"),
     ],
 )
 def test_shapes_become_boxes_or_are_counted(tmp_path, shapes, boxes, finding):

@@ -167,8 +167,8 @@ def test_box_is_dropped_if_it_is_empty_or_outside_but_is_never_clipped(tmp_path,
     np.testing.assert_allclose(data.objects.boxes, [cut.ravel()], atol=1e-6)
     np.testing.assert_allclose(data.objects.areas, [200])
     assert [finding.what for finding in data.notes if "dropped" in finding.what] == [
-        "boxes of zero size dropped",
-        "boxes outside their image dropped",
+        "boxes of zero size (dropped)",
+        "boxes outside their image (dropped)",
     ]
 
 

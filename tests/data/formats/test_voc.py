@@ -87,7 +87,7 @@ def test_lists_that_repeat_train_give_way_to_the_automatic_split(tmp_path):
     for name in ("train", "val", "test", "trainval"):
         put(tmp_path / f"ImageSets/Main/{name}.txt", "a\nb\nc\n")
     assert list(read_layout(tmp_path).splits) == ["train"]
-    assert "splits with the same images as train, not used: 2 (val, test)" in unused(tmp_path)
+    assert "splits with the same images as train (not used): 2 (val, test)" in unused(tmp_path)
 
 
 def test_stale_tag_does_not_put_boxes_on_an_image_that_has_its_own(tmp_path):

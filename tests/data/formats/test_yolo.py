@@ -114,7 +114,7 @@ def test_other_kinds_of_line_give_their_box(tmp_path, line, description):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("3 0.5 0.5 0.1 0.1", "has class 3, but .*classes.txt names only 0 to 2"),
+        ("3 0.5 0.5 0.1 0.1", "has class 3, but .*classes.txt lists only 0 to 2"),
         ("0 32 24 10 10", "is not in 0-1 fractions"),
         ("0 0,5 0,5 0,1 0,1", "must hold only numbers"),
         ("0 0.5 0.5 0.1", "must be 'class x y"),
@@ -139,7 +139,7 @@ def test_listed_image_with_no_label_file_is_background(tmp_path):
     (tmp_path / "empty.txt").rename(tmp_path / "gone.txt")
     data = read_split(tmp_path)
     assert targets(data) == TARGETS and "as background: 1 (empty.png)" in str(data.notes[0])
-    assert "label files with no image in any split, not used: 2 (classes.txt, gone" in unused(
+    assert "label files with no image in any split (not used): 2 (classes.txt, gone" in unused(
         tmp_path
     )
 
@@ -191,7 +191,7 @@ def test_unlisted_image_with_no_label_file_is_never_background(tmp_path, labelle
     for name in list(SIZES)[labelled:]:
         (tmp_path / name).with_suffix(".txt").unlink()
     assert list(targets(read_split(tmp_path))) == list(SIZES)[:labelled]
-    assert f"do not list, not used: {4 - labelled}" in unused(tmp_path)
+    assert f"do not list (not used): {4 - labelled}" in unused(tmp_path)
 
 
 def test_lists_of_classes_must_agree_unless_one_is_darknets_own(tmp_path):
@@ -227,7 +227,7 @@ def test_class_ids_may_have_gaps(tmp_path):
     data = read_with(tmp_path, "7 0.5 0.5 0.5 0.5", "names: {7: fox, 0: cat, 1: dog, 2: emu}")
     assert (data.classes[3], data.category_ids) == ("fox", (0, 1, 2, 7))
     assert targets(data)["a.png"] == [(3, (16, 12, 48, 36))]
-    with pytest.raises(UserError, match=r"has class 5, but .*data\.yaml names no such class"):
+    with pytest.raises(UserError, match=r"has class 5, but .*data\.yaml lists no such class"):
         read_split(put(tmp_path / "a.txt", "5 0.5 0.5 0.5 0.5").parent)
 
 
