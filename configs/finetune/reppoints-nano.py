@@ -6,8 +6,9 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 
-images_in_a_run = 21_600
+images_in_a_run = 28_800
 train_cfg = dict(val_interval=4)
 optim_wrapper = dict(
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1, orthogonal=True)))
+    optimizer=dict(lr=5e-3),
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.15, orthogonal=True))),
 )

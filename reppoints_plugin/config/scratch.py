@@ -7,7 +7,7 @@ from mmengine.config import Config
 from .parts import as_list, is_from_timm, is_type
 
 # The `lr_mult` of a pretrained backbone in shipped configs. Any other value is the user's choice.
-SHIPPED_SHARES = (0.01, 0.02, 0.1)
+SHIPPED_SHARES = (0.01, 0.02, 0.1, 0.15)
 
 
 def fit_untrained_backbone(config: Config, has_weights: bool) -> str:
