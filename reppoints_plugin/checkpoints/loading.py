@@ -91,7 +91,7 @@ def load_exactly(model: nn.Module, checkpoint: Checkpoint, config: Config) -> No
         )
     fix = "Use the config that it was trained with"
     if checkpoint.config:  # --weights and --cfg-options may have changed the one that was named
-        fix = "Use its run's resolved_config.py as the config. `test` and `predict` need none"
+        fix = "Use its run's resolved_config.py, or run `test` and `predict` without a config"
     if differing:
         raise UserError(
             f"{checkpoint.path}: this is a checkpoint of another model. {len(differing)} weights "

@@ -78,7 +78,7 @@ def keep_recipe(config: Config, checkpoint: Checkpoint) -> bool:
         for part in unadmitted(value, key, trusted):
             raise UserError(
                 f"{checkpoint.path}: the run and this config have different settings for {part!r}. "
-                "For safety, that class is not built from a checkpoint's settings. If you "
+                "For safety, this component's settings are not loaded from a checkpoint. If you "
                 f"trust the run, resume it with {checkpoint.path.with_name('resolved_config.py')} "
                 "as the config."
             )

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where to write samples.jpg (default: %(default)s)",
     )
     common.add_size(parser, f"the size of {CONFIG}")
-    add("--tile", type=int, metavar="N", help="check object sizes as for train --tile N")
+    add("--tile", type=int, metavar="N", help="check object sizes for tiles of N pixels")
     add(
         "--stride",
         type=common.positive,

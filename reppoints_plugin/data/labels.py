@@ -82,7 +82,7 @@ def _recognise(
     if not found:
         titles = ", ".join(FORMATS[name].TITLE for name in formats)
         raise UserError(
-            f"{path} is not a label file or label folder for a single split. The supported "
-            f"formats are {titles}."
+            f"{path} cannot be read as labels. Give a file or folder that holds exactly one split, "
+            f"in one of these formats: {titles}."
         )
     return found.popitem()

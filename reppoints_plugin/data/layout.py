@@ -187,8 +187,8 @@ def _no_labels(folder: Folder, formats: list[str]) -> UserError:
     titles = ", ".join(FORMATS[name].TITLE for name in formats)
     if folder.given.is_file():
         return UserError(
-            f"{folder.given} does not hold the labels of a whole split ({titles}). "
-            "Give the folder that holds images and labels. If this is an archive, unpack it."
+            f"{folder.given} does not hold the labels of a whole split. Give the folder that holds "
+            f"images and labels. If this is an archive, unpack it. Formats tried: {titles}."
         )
     if len(formats) == 1:
         return UserError(

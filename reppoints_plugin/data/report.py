@@ -77,7 +77,7 @@ class Report:
         if self.most_objects > COCO_DETECTIONS:
             lines.append(
                 f"One image has {self.most_objects} objects, but COCO scores only "
-                f"{COCO_DETECTIONS} detections. With --data, this limit is raised for you."
+                f"{COCO_DETECTIONS} detections. Training with --data raises this limit for you."
             )
         # A file's name may hold a line break, or a terminal's control codes.
         return [_printable(line) for line in dict.fromkeys([*lines, self.advice]) if line]

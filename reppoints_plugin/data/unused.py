@@ -10,7 +10,7 @@ from .notes import EXAMPLES, Note
 from .paths import is_image, list_folder, stem_of, suffix_of, walk_files
 
 LABEL_SUFFIXES = (".csv", ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml")
-_OUR_SET = "files of a dataset that reppoints wrote, used only if --data names its folder"
+_OUR_SET = "files of a dataset that reppoints wrote (to use them, give their folder as --data)"
 
 
 def unused_files(folder: Folder, used: Iterable[str], reasons: Mapping[str, str]) -> list[Note]:

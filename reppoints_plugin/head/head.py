@@ -78,9 +78,9 @@ class RepPointsHead(RepPointsNetwork):
             losses = class_loss, MODELS.build(loss_bbox_init), MODELS.build(loss_bbox_refine)
             if any(isinstance(x, OrientedLoss) != self.converter.oriented for x in losses[1:]):
                 raise UserError(
-                    "Both box losses must be reppoints_plugin.OrientedLoss if transform_method is "
-                    "'oriented'. Other converters cannot use that loss. For oriented boxes, "
-                    "--oriented sets the converter and the losses."
+                    "The box losses do not fit transform_method. If it is 'oriented', both must be "
+                    "reppoints_plugin.OrientedLoss. Otherwise, use other losses. To train oriented "
+                    "boxes, add --oriented, which sets transform_method and both losses."
                 )
             self.criterion = Criterion(train_cfg, *losses, num_classes, self.point_base_scale)
 

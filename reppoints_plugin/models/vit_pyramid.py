@@ -45,7 +45,7 @@ class VitPyramid(TimmModel):
         **options: Any,
     ) -> None:
         super().__init__(model_name, pretrained, init_cfg, options)
-        with self._making("a ViT of any input size (TimmBackbone takes other models)"):
+        with self._making("a ViT with a variable input size (TimmBackbone takes other models)"):
             self._adopt(self._create())
         count = len(self.model.blocks)
         if not (0 < depths <= count and frozen_stages < count):

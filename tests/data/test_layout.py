@@ -209,7 +209,7 @@ def test_predicted_labels_are_data_only_when_their_folder_is_given(tmp_path):
         file.write(b"train: images/train\nnames: [thing]")
     put(results / "data.yaml", "train: images/train\nnames: [corrected]")
     assert targets(read_split(tmp_path)) == TARGETS
-    assert "set that reppoints wrote, used only if --data names its folder" in unused(tmp_path)
+    assert "reppoints wrote (to use them, give their folder as --data)" in unused(tmp_path)
     assert read_split(results).classes == ("corrected",)
 
 

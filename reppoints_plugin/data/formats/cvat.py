@@ -88,7 +88,8 @@ def _add_shape(labels: Collector, category: int, shape: Element, path: Path, whe
         if not labels.oriented:
             return labels.add_box(category, (left, top, left + width, top + height))
         # The runs go along the rows of the box, and the first is of background.
-        runs = [number(path, f"a run of {where}", run) for run in shape.get("rle", "").split(",")]
+        field = f"a value in the 'rle' of {where}"
+        runs = [number(path, field, run) for run in shape.get("rle", "").split(",")]
         try:
             mask = np.repeat(np.arange(len(runs)) % 2 == 1, np.array(runs, dtype=int))
             painted = mask_outline(mask.reshape(int(height), int(width)), left, top)

@@ -66,7 +66,8 @@ def _refuse_other_labels(path: Path, folders: Iterable[str]) -> None:
     if others := [name for name in folders if not Path(name, f".reppoints-{PREDICTED}").exists()]:
         raise UserError(
             f"{path} lists only the predicted labels in {ours}. There are more labels in "
-            f"{listing(others, 3)}. Move one folder away, or list both in this file."
+            f"{listing(others, 3)}. Move away the labels that you do not want, or list all "
+            "the folders in this file."
         )
 
 

@@ -115,7 +115,9 @@ def _resizing(detector: Detector) -> Resizing:
     _, *steps, _ = prediction_steps(detector.backend.config)
     if len(steps) != 1 or not is_type(steps[0], "Resize") or not steps[0].get("scale"):
         names = [step["type"] for step in steps]
-        raise UserError(f"Export needs one Resize as the test pipeline, but it has {names}.")
+        raise UserError(
+            f"The test pipeline has {names}, but export needs only one Resize, with a scale."
+        )
     scale = steps[0]["scale"]
     sides = (scale, scale) if isinstance(scale, int) else scale
     return Resizing(sides, steps[0].get("keep_ratio", False))
