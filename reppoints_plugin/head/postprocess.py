@@ -24,7 +24,6 @@ TEST_DEFAULTS: dict[str, Any] = dict(
     nms=dict(type="nms", iou_threshold=0.5),
     max_per_img=100,
 )
-_PEAK_FACTOR = 4
 
 
 def check_test_cfg(test_cfg: Mapping[str, Any]) -> None:
@@ -41,14 +40,18 @@ def best_cells(best: Tensor, grid: Grid, nms_pre: int) -> Tensor:
     """Choose the cells (B, M) that a sparse head looks at, from each cell's best score (B, N).
 
     There are three for every ten of `nms_pre`, which is three for each detection under the cap.
-    A cell that outscores its eight neighbours is favoured. In a crowd, the many cells of the
-    clearest objects would otherwise leave no place for the others.
+    A score counts double if it is a peak in its row, and again if it is a peak in its column. In a
+    crowd, the many cells of the clearest objects would otherwise leave no place for the others.
+    A 3x3 peak would be too strict: a faint object that touches a clear one often has none.
     """
-    around = [
-        F.max_pool2d(best[:, level].reshape(-1, 1, *shape), 3, 1, 1).flatten(1)
+    ranks = best
+    maps = [
+        best[:, level].reshape(-1, 1, *shape)
         for level, shape in zip(grid.levels, grid.shapes, strict=True)
     ]
-    ranks = torch.where(best >= torch.cat(around, dim=1), best * _PEAK_FACTOR, best)
+    for window, padding in (((1, 3), (0, 1)), ((3, 1), (1, 0))):
+        around = [F.max_pool2d(level, window, 1, padding).flatten(1) for level in maps]
+        ranks = torch.where(best >= torch.cat(around, dim=1), 2 * ranks, ranks)
     return _best(ranks, (3 * nms_pre + 9) // 10 if nms_pre > 0 else nms_pre)
 
 

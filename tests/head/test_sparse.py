@@ -42,11 +42,25 @@ def test_the_number_of_cells_follows_the_candidates_that_the_cap_asks_for(nms_pr
     assert best_cells(scores, grid((30, 40), (15, 20)), -1).shape == (2, 1500)
 
 
+def clear_object():
+    """Scores of 0.9 at row 1 and column 1, of 0.63 beside that cell, and of 0.44 at its corners."""
+    scores, profile = torch.zeros(6, 9), torch.tensor([0.7, 1, 0.7])
+    scores[:3, :3] = 0.9 * profile.outer(profile)
+    return scores
+
+
 def test_a_faint_object_gets_its_cell_before_a_clear_one_gets_a_second():
-    scores = torch.zeros(6, 9)
-    scores[:3, :3], scores[1, 1], scores[4, 7] = 0.8, 0.9, 0.3
+    scores = clear_object()
+    scores[4, 7] = 0.35
     cells = best_cells(scores.view(1, -1), grid((6, 9)), nms_pre=6)
     assert cells.tolist() == [[1 * 9 + 1, 4 * 9 + 7]]
+
+
+@pytest.mark.parametrize(("row", "column"), [(1, 3), (3, 1)])
+def test_a_faint_object_that_touches_a_clear_one_comes_before_its_corners(row, column):
+    scores = clear_object()
+    scores[row, column] = 0.3
+    assert best_cells(scores.view(1, -1), grid((6, 9)), nms_pre=20)[0, 5] == row * 9 + column
 
 
 @torch.no_grad()
