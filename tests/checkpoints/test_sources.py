@@ -51,7 +51,8 @@ def as_published(tmp_path_factory):
 @pytest.fixture
 def route(server, as_published, monkeypatch):
     """Make NAME stand for the micro model on the local server, and give its path there."""
-    route = f"/gn%2Bhead_20200330-{sha256(as_published)[:8]}.pth"
+    # Eight digits would often have no letter, and then they count as a date.
+    route = f"/gn%2Bhead_20200330-{sha256(as_published)[:32]}.pth"
     server.files[route] = as_published
     monkeypatch.setitem(PUBLISHED, NAME, server.url + route)
     monkeypatch.setattr(loading, "shipped_configs", lambda: {NAME: MICRO})
