@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")  # as torchrun, Slurm and MPI set it
+HANGUP: int | None = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
 def is_first_process() -> bool:
@@ -34,6 +35,13 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # from <malloc.h>
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)  # the largest that glibc accepts
+
+
+def stop_signals() -> list[int]:
+    """SIGTERM, and the SIGHUP of a closed terminal unless it is ignored, as under `nohup`."""
+    if HANGUP is None or signal.getsignal(HANGUP) == signal.SIG_IGN:
+        return [signal.SIGTERM]
+    return [signal.SIGTERM, HANGUP]
 
 
 @contextmanager

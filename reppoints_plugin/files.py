@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from .errors import UserError
 
@@ -125,6 +125,21 @@ def taking_turns(lock_file: Path) -> Iterator[None]:
         with suppress(OSError, NotImplementedError):
             lock_file.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(lock_file))
+        yield
+
+
+@contextmanager
+def reserving(folder: Path) -> Iterator[None]:
+    """Refuse a second run in `folder`, whose `check_outputs` would delete this run's drafts."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".reppoints-lock", timeout=0))
+        except Timeout as error:
+            raise UserError(
+                f"{folder}: another run is writing there now. Choose another --out folder."
+            ) from error
+        except (OSError, NotImplementedError):
+            pass  # Some file systems have no locks. `check_outputs` explains an unusable folder.
         yield
 
 

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from typing import NoReturn
 
 from .. import __version__
-from ..console import handling_signals, tidy_console
+from ..console import HANGUP, handling_signals, stop_signals, tidy_console
 from ..errors import UserError
 
 COMMANDS = ("demo", "check", "train", "test", "predict", "export", "configs")
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = parser.parse_args(argv)
         run = vars(args).pop("run")  # what is left are the command's own flags
-        with tidy_console(), handling_signals(_interrupt, signal.SIGTERM), _few_full_collections():
+        with tidy_console(), handling_signals(_interrupt, *stop_signals()), _few_full_collections():
             return run(args)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -56,11 +56,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt as stop:
         print("\nInterrupted.", file=sys.stderr)
-        return 128 + (signal.SIGTERM if signal.SIGTERM in stop.args else signal.SIGINT)
+        return 128 + next((n for n in stop_signals() if n in stop.args), signal.SIGINT)
 
 
 def _interrupt(number: int, _: object) -> None:
-    """Let SIGTERM, which schedulers and containers send, end a command as Ctrl-C does."""
+    """Let a scheduler, a container or a closed terminal end a command as Ctrl-C does."""
+    if number == HANGUP:  # The shell and the system both send it. The second must not stop saving.
+        signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt(number)
 
 

@@ -5,11 +5,15 @@ import inspect
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..console import keep_freed_memory
 from ..errors import UserError
 from ..settings import describe_size
 from . import common
+
+if TYPE_CHECKING:
+    from ..inference.inputs import Inputs
 
 HELP = "Detect objects in images, videos or a camera's stream. Draw them, or save them as labels."
 
@@ -43,12 +47,21 @@ def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     # Idle torch threads would spin for milliseconds, on the cores that read and save the images.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    from ..inference.detector import Detector
+    from ..checkpoints.sources import locate
+    from ..files import reserving
     from ..inference.inputs import find_inputs
+
+    inputs = find_inputs(args.inputs, args.out, args.every)
+    locate(args.checkpoint)  # so that a mistyped name leaves no folder behind
+    with reserving(args.out):
+        return _predict(args, inputs)
+
+
+def _predict(args: argparse.Namespace, inputs: "Inputs") -> int:
+    from ..inference.detector import Detector
     from ..inference.passes import fitting_batch
     from ..inference.prediction import Prediction
 
-    inputs = find_inputs(args.inputs, args.out, args.every)
     prediction = Prediction(inputs, args.out, args.format, args.pictures, args.trace)
     shared = vars(args).keys() & inspect.signature(Detector.load).parameters
     detector = Detector.load(**{name: getattr(args, name) for name in shared})

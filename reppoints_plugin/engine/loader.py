@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from ..console import HANGUP
 from ..data.mosaic import mosaic
 from ..errors import UserError
 
@@ -114,7 +115,8 @@ def _unchanged(batch: Any) -> Any:
 
 def _start_worker(own_start: Callable[[int], None] | None, worker: int) -> None:
     # Terminals and schedulers signal the workers too. One that died would end the run unsaved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in filter(None, (signal.SIGINT, HANGUP)):
+        signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     if own_start is not None:
         own_start(worker)

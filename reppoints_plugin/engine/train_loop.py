@@ -11,7 +11,7 @@ from mmengine.runner import EpochBasedTrainLoop
 
 from ..config.augmentation import mosaic_share
 from ..config.schedule import default_epochs
-from ..console import handling_signals
+from ..console import handling_signals, stop_signals
 from ..errors import UserError
 from ..inference.pictures import save_picture
 from ..progress import Progress, clock
@@ -58,7 +58,7 @@ class TrainLoop(EpochBasedTrainLoop):
         with self.progress:
             self._finish_epoch()  # for a run that was stopped during validation
             while self._epoch < self._max_epochs and not self.stop_training:
-                with handling_signals(self._defer_signal, signal.SIGINT, signal.SIGTERM):
+                with handling_signals(self._defer_signal, signal.SIGINT, *stop_signals()):
                     self.run_epoch()
                     self._decide_current_val_interval()
                     due = self._epoch % self.val_interval == 0 or self._epoch == self._max_epochs
@@ -168,7 +168,7 @@ class TrainLoop(EpochBasedTrainLoop):
         return f"  {clock(self.progress.format_dict['elapsed'] * left / done)} left"
 
     def _defer_signal(self, number: int, _: object) -> None:
-        """Let Ctrl-C and SIGTERM wait for the end of the step. A second Ctrl-C stops at once."""
+        """Let a signal wait for the end of the step. A second Ctrl-C stops at once."""
         self._signal = number
         if not self.runner.distributed:  # torchrun repeats the terminal's signal
             signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from inspect import GEN_SUSPENDED, getgeneratorstate
 from pathlib import Path
 from typing import Any
 
@@ -170,7 +171,7 @@ class Prediction:
             save_picture(picture, path, _OWNER)
         return source, found, None
 
-    def _write(self, records: Iterator[Record]) -> None:
+    def _write(self, records: Generator[Record, None, None]) -> None:
         """Write predictions.json, one record on each line. With no records, nothing is written."""
         first, stop = next(records, None), None
         if first is None:
@@ -181,9 +182,9 @@ class Prediction:
             try:
                 for record in records:
                     file.write(b",\n" + encode_json(record))
-            except OSError:  # After a failed write, the file may end in the middle of a record.
-                raise
             except BaseException as error:  # such as Ctrl-C: the list is closed and kept
+                if isinstance(error, OSError) and getgeneratorstate(records) == GEN_SUSPENDED:
+                    raise  # It came from this file, which may end in the middle of a record.
                 stop = error
             file.write(b"\n]\n")
         if stop is not None:

@@ -18,6 +18,7 @@ from pycocotools.cocoeval import COCOeval
 
 import reppoints_plugin as rp
 from reppoints_plugin.cli import main, test, train
+from reppoints_plugin.console import handling_signals
 
 
 def run(*words):
@@ -90,6 +91,22 @@ def test_sigterm_ends_a_command_as_ctrl_c_does(monkeypatch, capsys):
     assert run("test", "model.pth") == 143
     assert "Interrupted" in capsys.readouterr().err
     assert signal.getsignal(signal.SIGTERM) == usual
+
+
+@pytest.mark.parametrize(("usual", "status"), [(signal.SIG_DFL, 129), (signal.SIG_IGN, 0)])
+def test_a_hangup_interrupts_a_command_once_unless_it_is_ignored(monkeypatch, usual, status):
+    def command(args):
+        try:
+            signal.raise_signal(signal.SIGHUP)
+        finally:
+            signal.raise_signal(signal.SIGHUP)
+            saved.append("results")
+        return 0
+
+    saved = []
+    monkeypatch.setattr(test, "run", command)
+    with handling_signals(usual, signal.SIGHUP):
+        assert run("test", "model.pth") == status and saved
 
 
 def test_a_reader_that_stops_reading_causes_no_traceback():

@@ -9,6 +9,7 @@ from helpers import assert_same_weights, train_command, weights
 
 from reppoints_plugin.checkpoints.files import read_checkpoint
 from reppoints_plugin.cli import main
+from reppoints_plugin.console import handling_signals
 from reppoints_plugin.engine.loader import BatchReader
 from reppoints_plugin.engine.train_loop import TrainLoop
 from reppoints_plugin.engine.val_loop import ValLoop
@@ -102,19 +103,20 @@ def test_fp16_skips_a_step_that_overflows(shapes, tmp_path, monkeypatch, overflo
             runner.train()
 
 
-def test_sigterm_to_every_process_saves_the_step(shapes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_every_process_saves_the_step(shapes, tmp_path, monkeypatch, number):
     def terminate(*_):
         for process in multiprocessing.active_children():
-            os.kill(process.pid, signal.SIGTERM)
-        os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(process.pid, number)
+        os.kill(os.getpid(), number)
 
     options = {"train_cfg.max_epochs": 2}
     for loader in ("train_dataloader", "val_dataloader"):
         options |= {f"{loader}.num_workers": 1, f"{loader}.persistent_workers": True}
     at_call(monkeypatch, TrainLoop, "_step", 6, terminate)
-    with pytest.raises(KeyboardInterrupt) as stop:
+    with handling_signals(signal.SIG_DFL, number), pytest.raises(KeyboardInterrupt) as stop:
         runner_for(shapes, tmp_path, options).train()
-    assert stop.value.args == (signal.SIGTERM,)
+    assert stop.value.args == (number,)
     saved = read_checkpoint(tmp_path / "last.pth")
     assert saved.meta["iter"] == 6
     assert not multiprocessing.active_children()

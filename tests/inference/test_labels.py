@@ -98,6 +98,7 @@ def test_a_second_batch_is_refused_and_the_first_stays_whole(
 
     save("clip.mp4", seed=0)
     write_one_box(label_format, photos, ("one", "two"))
+    Path("out/.reppoints-lock").touch()  # as the command leaves it
     before = {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
     if change == "another image":
         (photos / "a.png").rename(photos / "b.png")

@@ -8,8 +8,9 @@ import threading
 import tracemalloc
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -50,6 +51,7 @@ def detector():
 @pytest.fixture
 def predict(detector, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("model.onnx").touch()
     monkeypatch.setattr(Detector, "load", lambda checkpoint: detector)
     return lambda *words: main(["predict", "model.onnx", *words, "--out", "out"])
 
@@ -287,6 +289,38 @@ def test_no_later_run_replaces_the_results_of_a_stream(predict, camera, capsys):
     Image.fromarray(frame(0)).save("a.png")
     assert predict("0") == predict("a.png") == 2
     assert "a new --out folder" in capsys.readouterr().err and records() == before
+
+
+def test_a_second_run_cannot_use_the_folder_of_a_running_stream(predict, detector, camera, capsys):
+    def detect(inputs, limits):
+        second_runs.append(predict("a.png", "--no-pictures"))
+        return OneBox().detect(inputs, limits)
+
+    Image.fromarray(frame(0)).save("a.png")
+    second_runs, detector.backend.detect = [], detect
+    camera.numbers = takewhile(lambda _: len(second_runs) < 3, count())
+    assert predict("0", "--no-pictures") == 0
+    assert second_runs == [2] * len(records()) and len(records()) >= 3
+    assert "another run is writing there" in capsys.readouterr().err
+
+
+def test_an_error_in_printing_keeps_the_results(predict, camera, monkeypatch):
+    def progress(frames, **_):
+        yield from islice(frames, 2)
+        raise BrokenPipeError
+
+    monkeypatch.setattr("reppoints_plugin.inference.prediction.Progress", progress)
+    camera.numbers = count()
+    monkeypatch.setattr("os.dup2", lambda *_: None)  # `main` would redirect pytest's output
+    monkeypatch.setattr(sys, "stdout", sys.__stdout__)
+    assert predict("0", "--no-pictures") == 1 and len(records()) == 2
+
+
+def test_an_error_in_writing_leaves_no_broken_file(predict, camera, monkeypatch):
+    encode = Mock(side_effect=[b"{}", OSError("cannot write")])
+    monkeypatch.setattr("reppoints_plugin.inference.prediction.encode_json", encode)
+    camera.numbers = count()
+    assert predict("0", "--no-pictures") == 2 and not Path("out/predictions.json").exists()
 
 
 def test_a_program_may_end_while_its_stream_is_open(serve):
