@@ -2,7 +2,7 @@
 
 import io
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,14 @@ from tempfile import TemporaryDirectory
 from timeit import timeit
 from typing import Any
 
+import numpy as np
+
 from ..checkpoints.sources import locate
 from ..console import announce, tidy_console
 from ..data.images import read_image
 from ..data.provenance import TrainedOn
 from ..data.sets import Paths, as_roots, for_scoring, read_sets
+from ..data.tiles import tile_windows
 from ..errors import UserError
 from ..files import atomic_write, check_outputs
 from ..inference.detector import Detector
@@ -22,7 +25,7 @@ from ..inference.onnx import require_onnx
 from ..settings import MAX_SIDE, describe_size
 from .scoring import evaluate
 
-_CALIBRATION_IMAGES, _TIMED_IMAGES = 100, 20
+_CALIBRATION_IMAGES, _CALIBRATION_TILES, _TIMED_IMAGES = 100, 4, 20
 
 
 @tidy_console()
@@ -66,6 +69,11 @@ def export(
 
     backend = TorchBackend(load_model(checkpoint, config, "cpu", size))
     detector = Detector(backend, iou=iou, max_det=max_det)
+    if detector.tile and fixed and fixed[0] != fixed[1]:
+        raise UserError(
+            f"This model detects in square tiles, which a shape of {fixed[0]}x{fixed[1]} would "
+            f"shrink. Give --shape {detector.tile} {detector.tile}, or remove --shape."
+        )
     content = to_onnx(detector, out, fixed)
     compared = compare(content, detector, out)
     taken = f"takes images of {shape[0]}x{shape[1]} pixels" if shape else "takes images of any size"
@@ -103,7 +111,7 @@ def _quantised(
     paths = split.labels.paths
     paths = paths[:: -(-len(paths) // _CALIBRATION_IMAGES)]  # evenly spread over the split
     announce(f"Quantising on {len(paths)} training images, then scoring the validation split.")
-    contents = dict(fp32=content, int8=quantise(content, map(read_image, paths)))
+    contents = dict(fp32=content, int8=quantise(content, _views(paths, original.tile)))
 
     score = partial(evaluate, images=images, label_format=label_format, split="val", device="cpu")
     seconds = {}
@@ -117,6 +125,16 @@ def _quantised(
     if seconds["int8"] >= seconds["fp32"]:
         announce("On this CPU, ONNX Runtime is not faster in int8. Another runtime or CPU may be.")
     return contents["int8"]
+
+
+def _views(paths: Sequence[str], tile: int | None) -> Iterator[np.ndarray]:
+    """What the graph gets from `Detector`: each whole image, and a sample of its tiles."""
+    rng = np.random.default_rng(0)
+    for image in map(read_image, paths):
+        yield image
+        if tile and len(windows := tile_windows(image.shape[1], image.shape[0], tile)) > 1:
+            for x1, y1, x2, y2 in rng.permutation(windows)[:_CALIBRATION_TILES]:
+                yield np.ascontiguousarray(image[y1:y2, x1:x2])
 
 
 def _median_seconds(detector: Detector, paths: Sequence[str]) -> float:

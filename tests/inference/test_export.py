@@ -11,6 +11,7 @@ from PIL import Image
 
 import reppoints_plugin as rp
 from reppoints_plugin import Detector, UserError
+from reppoints_plugin.checkpoints.files import read_checkpoint, write_checkpoint
 from reppoints_plugin.cli import main
 from reppoints_plugin.inference.backend import Limits
 from reppoints_plugin.inference.onnx.graph import WholeDetector
@@ -166,6 +167,23 @@ def test_wrong_options_are_refused(checkpoint, tmp_path, options, message):
         rp.export(checkpoint, tmp_path / "m.onnx", **options)
 
 
+def test_a_tiled_model_needs_a_square_shape_and_is_calibrated_on_tiles(
+    checkpoint, shapes, tmp_path, monkeypatch
+):
+    def calibrate(content, images):
+        seen.extend(image.shape[:2] for image in images)
+        raise KeyboardInterrupt
+
+    content, tiled, seen = read_checkpoint(checkpoint).content, tmp_path / "tiled.pth", []
+    write_checkpoint(tiled, content | dict(meta=content["meta"] | dict(tile=64)))
+    with pytest.raises(UserError, match="Give --shape 64 64"):
+        rp.export(tiled, tmp_path / "m.onnx", shape=(192, 108))
+    monkeypatch.setattr("reppoints_plugin.inference.onnx.quantise.quantise", calibrate)
+    with pytest.raises(KeyboardInterrupt):
+        rp.export(tiled, tmp_path / "m.onnx", shape=(64, 64), int8=True, data=shapes)
+    assert (seen.count((64, 64)), len(seen)) == (8 * 4, 8 * 5)
+
+
 def test_int8_quantises_the_convolutions_and_prints_what_that_costs(
     checkpoint, shapes, fixed, tmp_path, capsys
 ):
@@ -242,6 +260,16 @@ def test_a_graph_that_disagrees_with_pytorch_is_not_written(
     assert main(["export", str(checkpoint), "--out", str(tmp_path / "m.onnx")]) == 2
     assert "finds only" in capsys.readouterr().err
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_graph_that_resizes_wrongly_is_not_written(checkpoint, tmp_path, monkeypatch):
+    def cropped(self, image, size, padded):  # right only for an image that is resized already
+        return right(self, image[: size[1], : size[0]], size, padded)
+
+    right = WholeDetector._network_input
+    monkeypatch.setattr(WholeDetector, "_network_input", cropped)
+    with pytest.raises(UserError, match="finds only"):
+        rp.export(checkpoint, tmp_path / "m.onnx")
 
 
 def test_a_layer_with_no_onnx_form_gives_one_short_message(

@@ -131,7 +131,13 @@ def _picture(width: int, height: int, seed: int = 3) -> np.ndarray:
 
 def compare(content: bytes, original: Detector, path: Path) -> int:
     """Refuse a file that does not repeat the detections of PyTorch. Give how many it repeats."""
-    exported = OnnxBackend(path, "cpu", content)
+    # Other programs let the graph resize. It does not round the pixels as OpenCV does, which
+    # changes more of the weak detections.
+    _compare(OnnxBackend(path, "cpu", content, resize=False), original, path, fraction=0.5)
+    return _compare(OnnxBackend(path, "cpu", content), original, path, fraction=0.8)
+
+
+def _compare(exported: OnnxBackend, original: Detector, path: Path, fraction: float) -> int:
     # With no score threshold, every picture has detections.
     detectors = [
         Detector(backend, 0, tile=0, iou=original.limits.iou, max_det=original.max_det)
@@ -149,7 +155,7 @@ def compare(content: bytes, original: Detector, path: Path) -> int:
         same &= np.abs(expected.boxes[:_CHECKED, None] - found.boxes).max(axis=2) < pixel
         same &= np.abs(expected.points[:_CHECKED, None] - found.points).max(axis=(2, 3)) < pixel
         matched = same.any(axis=1)
-        if matched.sum() < 0.8 * len(matched):
+        if matched.sum() < fraction * len(matched):
             raise UserError(
                 f"{path}: not written, because the ONNX model finds only {matched.sum()} of "
                 f"PyTorch's {len(matched)} best detections on a {width}x{height} image. Some layer "

@@ -30,14 +30,23 @@ IMAGE_SHAPE = "image_shape"  # the graph scales its results to an image of this 
 
 
 class OnnxBackend:
-    """The `Backend` of the file at `path`, or of `content` if that is not written there yet."""
+    """The `Backend` of the file at `path`, or of `content` if that is not written there yet.
+
+    With `resize=False`, the graph resizes the images itself, as it does in other programs.
+    """
 
     batch_size = 1  # the graph takes one image
     config = None
     _started_with: Limits
     _on_one_core: Any  # a second session, which is started when a batch first needs it
 
-    def __init__(self, path: Path, device: str | None = None, content: bytes | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        device: str | None = None,
+        content: bytes | None = None,
+        resize: bool = True,
+    ) -> None:
         self.path, (self._file, stored) = path, read_onnx(path, content)
         self.settings, self.trained_on = Settings.read(path, stored), stored.get("trained_on")
         graph = self._file.graph
@@ -58,7 +67,7 @@ class OnnxBackend:
             graph.initializer.remove(tensor)
 
         self.shape, self._resizing = fixed_shape(graph), None
-        if IMAGE_SHAPE in produced and "resize" in stored:
+        if resize and IMAGE_SHAPE in produced and "resize" in stored:
             self._resizing = Resizing(**stored["resize"])
             graph.node.remove(next(node for node in graph.node if IMAGE_SHAPE in node.output))
             _add_input(graph, IMAGE_SHAPE, onnx.TensorProto.INT64, [3])
