@@ -22,6 +22,7 @@ _HARMLESS = {
     *("convert_weights", "zero_init_residual", "frozen_stages", "norm_eval", "requires_grad"),
     *("gradient_mul", "moment_mul", "momentum", "batch_augments", "pad_mask", "boxtype2tensor"),
     *("backend", "with_cp", "inplace", "im2col_step", "non_blocking", "pad_size_divisor"),
+    *("freeze_stem", "bn_momentum"),
 }
 _SAME_LAYER = {"SyncBN": "BN", "BN2d": "BN", "FrozenBN": "BN", "Conv2d": "Conv"}
 _ADOPTED = ("residual_towers", "center_init", "point_base_scale", "transform_method")

@@ -100,6 +100,9 @@ def _places(config: Any) -> dict[str, tuple[Any, str]]:
     for path, name in RECIPE.items():
         parent, _, key = path.rpartition(".")
         places[name] = (config.get(parent) or {}) if parent else config, key
+    model = config.get("model") or {}
+    if (model.get("bbox_head") or {}).get("sparse"):  # It sets how many cells such a head trains.
+        places["model.test_cfg.nms_pre"] = model.get("test_cfg") or {}, "nms_pre"
     for role, word in _ROLES.items():
         for number, dataset in enumerate(d for d in datasets(config, role) if "pipeline" in d):
             for key in ("pipeline", "filter_cfg"):

@@ -59,6 +59,11 @@ class TimmBackbone(TimmModel):
             for stride in STRIDES
         ]
         self.resampled = [reductions[i] != s for i, s in zip(self.sources, STRIDES, strict=True)]
+        if freeze_stem and self.resampled[0]:
+            raise UserError(
+                f"timm's {model_name!r} has no feature map at stride 4, so freeze_stem cannot tell "
+                "where its stem ends. Set model.backbone.freeze_stem=False."
+            )
         self.gives_nhwc = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         subsample_before_narrow_convolutions(self.model)
         speed_up_depthwise(self.model)

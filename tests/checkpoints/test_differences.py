@@ -55,6 +55,16 @@ def test_a_default_that_is_spelt_out_and_what_only_training_reads_are_no_differe
     assert loaded.model.bbox_head.test_cfg.score_thr == 0.5
 
 
+def test_how_a_timm_backbone_trained_is_no_difference(tmp_path):
+    pytest.importorskip("timm")
+    timm = dict(type="reppoints_plugin.TimmBackbone", model_name="test_efficientnet")
+    options = {"model.backbone": dict(timm, _delete_=True, pretrained=False)}
+    checkpoint = untrained_checkpoint(tmp_path / "model.pth", options)
+    options["model.backbone"] |= dict(_delete_=True, freeze_stem=True, bn_momentum=0.02)
+    model = load_model(checkpoint, load_config(MICRO, options)).model
+    assert model.backbone.model.bn1.momentum == 0.02
+
+
 def test_a_head_adopts_how_its_weights_were_trained_except_what_the_user_chose(minmax):
     chosen = {"model.bbox_head.center_init": False}
     config = load_config(MICRO, {"model.bbox_head.residual_towers": True} | chosen)

@@ -10,7 +10,7 @@ from helpers import MICRO, assert_same_weights, train_command, weights
 import reppoints_plugin as rp
 from reppoints_plugin.checkpoints.admitted import is_recipe_hook, unadmitted
 from reppoints_plugin.checkpoints.files import Checkpoint, read_checkpoint
-from reppoints_plugin.checkpoints.recipe import RECIPE, keep_recipe
+from reppoints_plugin.checkpoints.recipe import RECIPE, keep_recipe, recipe_changes
 from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config, shipped_configs
 from reppoints_plugin.config.text import to_plain
@@ -179,3 +179,14 @@ def test_both_checkpoints_hold_the_averaged_weights_that_were_validated(
         config, shapes, epochs=1, weights=run.last, cfg_options=still, work_dir=tmp_path / "again"
     )
     assert again.metrics["val/loss"] == pytest.approx(run.metrics["val/loss"], rel=1e-6)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_nms_pre_is_in_the_recipe_of_a_sparse_head_only(sparse):
+    before, now = (
+        load_config(MICRO, {"model.bbox_head.sparse": sparse, "model.test_cfg.nms_pre": count})
+        for count in (1000, 50)
+    )
+    assert (
+        recipe_changes(before, now) == ["model.test_cfg.nms_pre changed from 1000 to 50"] * sparse
+    )

@@ -76,6 +76,11 @@ def test_a_frozen_stem_keeps_its_weights_and_statistics_while_the_rest_learns():
             assert torch.equal(value, before[key]) == in_stem, key
 
 
+def test_a_model_with_no_map_at_stride_4_has_no_stem_to_freeze():
+    with pytest.raises(UserError, match="freeze_stem=False"):
+        build(backbone("test_vit", pretrained=False, freeze_stem=True))
+
+
 @pytest.mark.parametrize("name", ["hrnet_w18_small", "fastvit_t8"])
 def test_every_parameter_gets_a_gradient_from_channels_last_maps(name):
     model = build(backbone(name, pretrained=False)).to(memory_format=torch.channels_last)
