@@ -22,7 +22,13 @@ from ..settings import COCO_DETECTIONS, as_size, as_tile, describe_size, detecti
 from ..urls import without_secrets
 from .options import read_data, restoring_randomness, set_placement
 from .results import METRICS, PREDICTIONS, REPORT, SCORING_FILES, Evaluation
-from .scoring_data import check_split, choose_split, model_facts, warnings_about, with_class_names
+from .scoring_data import (
+    check_and_use_split,
+    choose_split,
+    model_facts,
+    warnings_about,
+    with_class_names,
+)
 
 _OWNER = "test"
 # The keys of a config that scoring reads.
@@ -86,7 +92,7 @@ def evaluate(
     from ..evaluation.stream import score_test_set
 
     if config is not None and not is_onnx(path):
-        config = with_class_names(config, path, partial(read, False))
+        config = with_class_names(config, path, partial(read, oriented=False))
     with restoring_randomness():
         detector = Detector.load(
             checkpoint,
@@ -106,7 +112,7 @@ def evaluate(
     data_config = copy.deepcopy(detector.backend.config) or (
         load_config(config) if config else Config()
     )
-    layout = read(detector.settings.oriented)
+    layout = read(oriented=detector.settings.oriented)
     name, chosen = choose_split(data_config, detector, layout, split, for_data)
     title, warnings = f"{without_secrets(str(checkpoint))} on {name}", []
     source = f" ({chosen.title})" if chosen else ""
@@ -114,7 +120,7 @@ def evaluate(
     announce(f"Scoring {title}{source}, at {view}, on {detector.device}")
     facts = model_facts(detector, path)
     if chosen is not None:
-        chosen = check_split(data_config, detector, name, chosen, layout)
+        chosen = check_and_use_split(data_config, detector, name, chosen, layout)
         if max_det is None and (data is not None or config is None):  # else the config decides
             detector.make_room(detection_cap(int(chosen.labels.image_counts().max())))
         warnings = warnings_about(chosen, detector)

@@ -45,10 +45,11 @@ def choose_split(
     name: str | None,
     options: Mapping[str, Any],
 ) -> tuple[str, Split | None]:
-    """Find the split called `name`, and point the config's test loader and evaluator at it.
+    """Find the split called `name`, and make sure that the config has a test loader and evaluator.
 
-    Without a `layout`, the config names the data. The `Split` is None if the config names several
-    datasets, or a dataset class of the user's own.
+    They get the split's labels later, from `check_and_use_split`. Without a `layout`, the config
+    names the data, and its loader and evaluator for `name` become the test ones. The `Split` is
+    None if the config names several datasets, or a dataset class of the user's own.
     """
     if layout is None:
         name = "test" if name != "val" and _has_own_test_set(config) else "val"
@@ -79,7 +80,7 @@ def _has_own_test_set(config: Config) -> bool:
     return bool(test) and test.get("dataset") != val.get("dataset")
 
 
-def check_split(
+def check_and_use_split(
     config: Config, detector: Detector, name: str, split: Split, layout: Layout | None
 ) -> Split:
     """Give `split` the detector's classes, check it, and hand it to the config's test loader."""

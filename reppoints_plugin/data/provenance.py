@@ -90,18 +90,26 @@ class TrainedOn:
         if seen := self.seen_in(labels):
             return (
                 f"The model trained on {len(seen):,} of these {len(labels.images):,} images, or on "
-                f"duplicates of them ({listing(seen, 3)}). So its score on them is too high."
+                f"duplicates of them ({listing(seen, 3)}). So its score on them is too high. "
+                "Remove them from this split, or score other images."
             )
         if self.seen:
             return ""
         if not self._names(labels):
-            return "The model does not record its training images, so it may have seen these."
+            return (
+                "The model does not record its training images, so it may have seen these. "
+                "Check that it did not train on them."
+            )
         if self.split_by_name and part == "val":
             return (
                 "The model does not record its training images. If you added or removed images in "
-                f"{labels.path} after training, some of the scored images may be training images."
+                f"{labels.path} after training, some of the scored images may be training images. "
+                "In that case, score new images with --data."
             )
-        return f"The model trained on {labels.path}, so this score is too high."
+        return (
+            f"The model trained on {labels.path}, so this score is too high. Choose other images "
+            "with --split or --data."
+        )
 
     def _names(self, labels: Annotations) -> bool:
         return bool(self.label_file) and labels.path.resolve() == Path(self.label_file).resolve()

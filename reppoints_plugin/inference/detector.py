@@ -137,7 +137,12 @@ class Detector:
         return max(self.limits.max_per_img or 0, 0) or None
 
     def make_room(self, count: int | None) -> None:
-        """Raise the limits, if they are lower, so that an image may have `count` detections."""
+        """Raise the limits, if they are lower, so that an image may have `count` detections.
+
+        `limits.max_per_img` is how many detections NMS keeps, and `max_det` is the user's name for
+        it. `limits.nms_pre` is how many candidates enter NMS, so it must grow in proportion.
+        `settings.max_detections` records the raised limit, so that the metrics score that many.
+        """
         if count is None:
             return
         cap = max(count, self.settings.max_detections or 0)
