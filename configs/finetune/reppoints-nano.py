@@ -1,4 +1,4 @@
-# The fastest model for a CPU: the sparse head on MobileNetV4-small, at 640 pixels. It needs timm.
+# The fastest model for a CPU: the sparse head on MobileNetV4-small, at 640 pixels.
 _base_ = [
     "../_base_/models/finetune-nano.py",
     "../_base_/data/own_640.py",

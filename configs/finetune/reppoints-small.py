@@ -1,4 +1,4 @@
-# Fast and accurate on a CPU: the sparse head on EfficientNet-Lite0, at 640 pixels. It needs timm.
+# Fast and accurate on a CPU: the sparse head on EfficientNet-Lite0, at 640 pixels.
 _base_ = [
     "../_base_/models/finetune-nano.py",
     "../_base_/data/own_640.py",

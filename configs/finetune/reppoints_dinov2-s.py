@@ -1,4 +1,4 @@
-# For the best accuracy, ideally with a GPU: DINOv2-S at 640 pixels. It needs timm.
+# For the best accuracy, ideally with a GPU: DINOv2-S at 640 pixels.
 _base_ = [
     "../_base_/models/finetune_dinov2-s.py",
     "../_base_/data/own_640.py",

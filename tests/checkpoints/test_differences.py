@@ -56,7 +56,6 @@ def test_a_default_that_is_spelt_out_and_what_only_training_reads_are_no_differe
 
 
 def test_how_a_timm_backbone_trained_is_no_difference(tmp_path):
-    pytest.importorskip("timm")
     timm = dict(type="reppoints_plugin.TimmBackbone", model_name="test_efficientnet")
     options = {"model.backbone": dict(timm, _delete_=True, pretrained=False)}
     checkpoint = untrained_checkpoint(tmp_path / "model.pth", options)

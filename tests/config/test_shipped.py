@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mmdet
 import pytest
+import timm
 import torch
 from helpers import build, random_boxes, sample
 from mmengine.config import Config
@@ -114,14 +115,11 @@ def step_and_predict(config):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_trains_a_step_and_predicts(name):
     config = load_config(name)
-    if "model_name" in config.model.backbone:
-        pytest.importorskip("timm")
     strides = step_and_predict(config).bbox_head.point_strides
     assert strides[:3] == ((4, 8, 16) if "stride4" in name else (8, 16, 32))
 
 
 def test_every_pretrained_name_is_one_of_timms():
-    timm = pytest.importorskip("timm")
     for name in shipped_configs():
         backbone = load_config(name).model.backbone
         source = backbone.get("model_name") or (backbone.get("init_cfg") or {}).get("checkpoint")

@@ -2,6 +2,7 @@ import io
 import os
 
 import pytest
+import timm
 import torch
 from helpers import MICRO, build
 
@@ -10,7 +11,6 @@ from reppoints_plugin.cli import main
 from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.errors import UserError
 
-timm = pytest.importorskip("timm")
 STRIDES = (4, 8, 16, 32)
 SMALL_VIT = dict(depth=3, embed_dim=24, num_heads=2)
 

@@ -8,7 +8,6 @@ from reppoints_plugin.config.loading import load_config
 from reppoints_plugin.config.scratch import fit_untrained_backbone
 from reppoints_plugin.errors import UserError
 
-timm = pytest.importorskip("timm")
 DINOV2 = "vit_small_patch14_reg4_dinov2"
 SMALL = dict(depth=6, embed_dim=32, num_heads=2)
 SHRUNK = {f"model.backbone.{key}": value for key, value in dict(SMALL, frozen_stages=2).items()}
