@@ -71,8 +71,8 @@ def export(
     detector = Detector(backend, iou=iou, max_det=max_det)
     if detector.tile and fixed and fixed[0] != fixed[1]:
         raise UserError(
-            f"This model detects in square tiles, which a shape of {fixed[0]}x{fixed[1]} would "
-            f"shrink. Give --shape {detector.tile} {detector.tile}, or remove --shape."
+            f"This model detects in square tiles. A shape of {fixed[0]}x{fixed[1]} would shrink "
+            f"each tile. Give --shape {detector.tile} {detector.tile}, or remove --shape."
         )
     content = to_onnx(detector, out, fixed)
     compared = compare(content, detector, out)

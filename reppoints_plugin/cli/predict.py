@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="+", help=about)
     about = "the folder for the pictures and predictions.json"
     add("--out", metavar="DIR", type=Path, required=True, help=about)
-    about = "any format except json also writes a dataset that you can correct and train on"
+    about = "with coco, yolo or dota, also save the detections as labels to correct and train on"
     add("--format", choices=["json", "coco", "yolo", "dota"], default="json", help=about)
     add("--no-pictures", dest="pictures", action="store_false", help="do not draw the detections")
     about = "use only every Nth frame of a video, a camera or a stream"

@@ -95,7 +95,7 @@ def _image_notes(data: Annotations, facts: list[ImageFacts]) -> list[Note]:
         if fact.orientation == 1:
             continue
         if labels_are_on_raw_image(path, fact[:2], fact.orientation, image.size):
-            what = "images labelled before rotation (their EXIF rotation is ignored)"
+            what = "images whose labels fit the unrotated image (their EXIF rotation is ignored)"
         elif image.size and fact.orientation > 4 and fact.width != fact.height:
             what = "images rotated by their EXIF tag"
         else:

@@ -48,7 +48,7 @@ def divide(
         if np.bincount(groups).max() > _MOST_SHARE * len(names):  # A fixed camera's frames match.
             groups = group(len(names), links.identical)
         ranks = _ranks_from_the_end(names, groups)
-        what = "frames of one video (its end is the validation split, so the score may be too high)"
+        what = "frames of one video (validation uses the last ones, so its score may be too high)"
         notes += note(what, names)
 
     kept = np.unique(groups[[name in keep_in_train for name in names]])
@@ -64,7 +64,10 @@ def divide(
     together = np.bincount(groups)[groups] > 1
     for what, mask in (
         ("images kept out of validation, as the checkpoint trained on them", usual & ~held_out),
-        ("duplicates and neighbouring video frames, each group kept in one split", together),
+        (
+            "images kept in the same split as their duplicates or neighbouring video frames",
+            together,
+        ),
     ):
         notes += note(what, list(compress(names, mask)))
     if not _LEAST_SHARE <= (share := held_out.mean()) <= _MOST_SHARE:

@@ -67,7 +67,8 @@ class Stage:
         if limit is not None and may_count(assigned_gt) and (assigned_gt >= 0).sum() > limit:
             raise UserError(
                 f"{type(self.assigner).__name__} gave more positives than its max_positives "
-                "allows, and a GPU would drop the rest. Raise that limit, or return None."
+                "allows, and a GPU would drop the rest. Make max_positives return a larger "
+                "number, or None for no limit."
             )
         if self.every_object:
             assigned_gt = serve_every_object(assigned_gt, grid, priors, targets, self.share)

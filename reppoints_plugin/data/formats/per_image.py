@@ -178,6 +178,6 @@ def _refuse_copied_folders(labels: ByFolder, homes: ByFolder, index: ImageIndex)
         first_images = tuple((stem_of(image), read_bytes(image)) for image in islice(images, 3))
         if (other := by_content.setdefault(hash(first_images), own[0])) != own[0]:
             raise UserError(
-                f"The first images in {other} and in {own[0]} are identical, so one folder may be "
-                "a backup. Move it away, or give each folder as its own --data."
+                f"The first few image files in {other} and in {own[0]} are identical, so one "
+                "folder may be a backup. Move it away, or give each folder as its own --data."
             )
