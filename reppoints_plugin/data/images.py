@@ -82,7 +82,7 @@ def labels_are_on_raw_image(
 def decode_image(source: str | Path | Image.Image, frame: int = 0, smooth: bool = True) -> Decoded:
     """Decode a whole image, so that a damaged file is found. See `_eight_bit` for `smooth`."""
     name = _name(source)
-    with _explaining(name):
+    with explaining_errors(name):
         if isinstance(source, Image.Image):
             return _decode(source, name, smooth)
         with _opened(name) as image:
@@ -95,7 +95,7 @@ def decode_image(source: str | Path | Image.Image, frame: int = 0, smooth: bool 
 
 def count_frames(path: str | Path) -> int:
     """The number of frames of an animation, or of pages of a TIFF."""
-    with _explaining(str(path)), _opened(str(path)) as image:
+    with explaining_errors(str(path)), _opened(str(path)) as image:
         # A camera's further pictures are previews and depth maps.
         is_photo = image is None or image.format in ("MPO", "HEIF")
         return 1 if is_photo else getattr(image, "n_frames", 1)
@@ -120,7 +120,7 @@ def _opened(path: str) -> Iterator[Image.Image | None]:
 
 
 @contextlib.contextmanager
-def _explaining(name: str) -> Iterator[None]:
+def explaining_errors(name: str) -> Iterator[None]:
     """Turn any error in reading the image `name` into a `UserError`."""
     try:
         yield

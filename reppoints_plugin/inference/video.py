@@ -19,7 +19,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from ..data.images import count_frames, read_image
+from ..data.images import count_frames, explaining_errors, read_image
 from ..errors import UserError
 from ..files import atomic_path
 from .streams import STALL_SECONDS, Stream
@@ -152,7 +152,7 @@ class ImageFrames:
         self.source, self.every, self.fps = source, every, _DEFAULT_FPS
         self._places = list(range(count_frames(source)))
         if len(self._places) > 1:
-            with Image.open(source) as image:
+            with explaining_errors(str(source)), Image.open(source) as image:
                 if isinstance(image, TiffImageFile):
                     self._places = [n for n in self._places if n == 0 or _is_page(image, n)]
                 else:
@@ -164,12 +164,8 @@ class ImageFrames:
         # The file is opened once, because each frame of an animation builds on those before it.
         with Image.open(self.source) as image:
             for number in range(0, self.length, self.every):
-                try:
+                with explaining_errors(f"{self.source}: frame {number}"):
                     image.seek(self._places[number])
-                except (OSError, SyntaxError, ValueError, EOFError) as error:
-                    raise UserError(
-                        f"{self.source}: frame {number} cannot be read: {error}. Copy it again."
-                    ) from error
                 yield Frame(read_image(image), number)
 
 
