@@ -149,6 +149,7 @@ def test_a_later_release_can_resume_every_shipped_recipe():
         "test_evaluator",
     }
     copies = {"norm_cfg", "train_pipeline", "test_pipeline"}
+    copies.add("images_in_a_run")  # a run stores the number of epochs that follows from it
     for name in shipped_configs():
         config = to_plain(load_config(name)._cfg_dict)
         assert config.keys() - placement - copies <= {key.split(".")[0] for key in RECIPE}, name

@@ -19,7 +19,7 @@ def test_one_size_reaches_every_loader_of_a_shipped_config(name):
     assert input_size(config) == input_size(config, "val") == (640, 480)
     # Multi-scale training has short sides from 0.6 to 1.2 times the test size's.
     expected = [(640, 288), (640, 576)] if "ms-2x" in name else (640, 480)
-    if "dinov2" in name:  # it trains on a window of 0.8 times the size
+    if name.endswith(("dinov2-s", "nano", "small")):  # they train on a window of 0.8 times the size
         expected = (512, 384)
     assert [s.scale for s in config.train_dataloader.dataset.pipeline if "scale" in s] == [expected]
 

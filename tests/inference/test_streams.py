@@ -256,7 +256,7 @@ def test_mistakes_with_a_url_show_no_password(predict, detector, serve, capfd):
     with pytest.raises(SystemExit):
         predict("a.jpg", "--no-pictures", url)
     assert "unrecognized arguments" in assert_no_secret(capfd).err
-    with pytest.raises(UserError, match=r"^http://127\.0\.0\.1:\d+: .*Detector\.stream"):
+    with pytest.raises(UserError, match=r"^http://127\.0\.0\.1:\d+ is .*Detector\.stream"):
         detector(url)
 
 
