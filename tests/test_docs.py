@@ -180,7 +180,7 @@ class ArgumentsAccepted(Exception):
 
 
 def run_command(line, patch):
-    words = shlex.split(line, comments=True)
+    words = shlex.split(line.removeprefix("unshare -n "), comments=True)  # already offline
     if words[0] == "torchrun":  # engine/test_processes.py covers several processes
         words = ["python", *words[words.index("tools/train.py") :]]
     if words[0] == "reppoints":

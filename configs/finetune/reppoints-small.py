@@ -1,4 +1,4 @@
-# Fast and accurate on a CPU: the sparse head on EfficientNet-Lite0, at 640 pixels.
+# More accurate than nano, and half as fast: the sparse head on EfficientNet-Lite0, at 640 pixels.
 _base_ = [
     "../_base_/models/finetune-nano.py",
     "../_base_/data/own_640.py",
