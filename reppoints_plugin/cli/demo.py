@@ -49,5 +49,5 @@ def run(args: argparse.Namespace) -> int:
         print(f"\n$ reppoints {shlex.join(words)}", flush=True)
         if status := main(words):
             return status
-    print("\nTo train on your own data, run: reppoints train reppoints-tiny_r18 --data DIR")
+    print("\nTo train on your own data, run: reppoints train reppoints-nano --data DIR")
     return 0
