@@ -1,6 +1,6 @@
 """The data and the config that the archived runs were trained on.
 
-Do not change what these functions write: the archives would no longer fit it. The pixels come from
+Do not change what these functions write: the archives were trained on it. The pixels come from
 integer arithmetic and `random.Random.random`, whose sequence Python promises to keep.
 """
 
